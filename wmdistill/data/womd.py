@@ -1,0 +1,147 @@
+"""Turns a Waymo Open Motion Dataset `Scenario` record into a `Scene`."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from wmdistill.data.tfrecord import Record
+from wmdistill.data.womd_schema import Scenario
+from wmdistill.errors import InputError
+from wmdistill.scene.checks import check_scene
+from wmdistill.scene.scene import PRESENT, STEPS, FeatureKind, RoadMap, Scene, Signals, Tracks
+
+_MPH = 0.44704
+_XYZ = ("x", "y", "z")
+_STATE = (
+    *("center_x", "center_y", "center_z", "heading", "velocity_x", "velocity_y"),
+    *("length", "width", "height", "valid"),
+)
+
+
+def read_scenario(record: Record) -> Scene:
+    try:
+        scene = _scene(Scenario.FromString(record.payload))
+        check_scene(scene)
+    except (DecodeError, UnicodeDecodeError):
+        raise InputError(f"{record.place} is not a WOMD Scenario message") from None
+    except InputError as error:
+        raise InputError(f"{record.place}: {error}") from None
+    return scene
+
+
+def _scene(scenario: Any) -> Scene:
+    steps = len(scenario.timestamps_seconds)
+    if not (scenario.scenario_id and scenario.tracks and steps):
+        raise InputError("not a WOMD Scenario message: it lacks an id, tracks or timestamps")
+    if steps not in (PRESENT + 1, STEPS) or scenario.current_time_index != PRESENT:
+        raise InputError(
+            f"it has {steps} steps with the present at {scenario.current_time_index}; "
+            f"expected {STEPS} or {PRESENT + 1} with the present at {PRESENT}"
+        )
+    tracks, origin = _tracks(scenario, steps)
+    road_map = _road_map(scenario.map_features, origin)
+    times = np.zeros(STEPS)
+    times[:steps] = scenario.timestamps_seconds
+    signals = _signals(scenario.dynamic_map_states, road_map, origin)
+    name = scenario.scenario_id.decode()
+    return Scene(name, name, origin, times, tracks, road_map, signals)
+
+
+def _table(messages: Iterable[Any], fields: Sequence[str]) -> np.ndarray:
+    values = itertools.chain.from_iterable(map(operator.attrgetter(*fields), messages))
+    return np.fromiter(values, np.float64).reshape(-1, len(fields))
+
+
+def _tracks(scenario: Any, steps: int) -> tuple[Tracks, np.ndarray]:
+    states = np.zeros((len(scenario.tracks), STEPS, len(_STATE)))
+    for row, track in zip(states, scenario.tracks, strict=True):
+        if len(track.states) != steps:
+            raise InputError(f"track {track.id} has {len(track.states)} states, not {steps}")
+        row[:steps] = _table(track.states, _STATE)
+    valid = states[..., -1] > 0
+    if not valid[:, PRESENT].any():
+        raise InputError("no track is valid at the present step")
+    origin = np.median(states[valid[:, PRESENT], PRESENT, :3], axis=0).round()
+    states[..., :3] -= origin
+    states = np.where(valid[..., None], states, 0).astype(np.float32)
+    ids = np.array([track.id for track in scenario.tracks], np.int64)
+    rows = np.arange(len(ids))
+    tracks = Tracks(
+        id=ids,
+        kind=np.array([track.object_type for track in scenario.tracks], np.int32),
+        is_sdc=rows == scenario.sdc_track_index,
+        to_predict=np.isin(rows, [entry.track_index for entry in scenario.tracks_to_predict]),
+        of_interest=np.isin(ids, list(scenario.objects_of_interest)),
+        position=states[..., :3],
+        heading=states[..., 3],
+        velocity=states[..., 4:6],
+        size=states[..., 6:9],
+        valid=valid,
+    )
+    return tracks, origin
+
+
+def _road_map(map_features: Iterable[Any], origin: np.ndarray) -> RoadMap:
+    features = [
+        (feature.id, kind, getattr(feature, kind.name.lower()))
+        for feature in map_features
+        for kind in FeatureKind
+        if feature.HasField(kind.name.lower())
+    ]
+    row_of = {feature_id: row for row, (feature_id, _, _) in enumerate(features)}
+    # Links may name lanes beyond the scene's part of the map; those lead nowhere.
+    successors, neighbours, stop_sign_lanes = set(), [], []
+    for row, (_, kind, body) in enumerate(features):
+        if kind == FeatureKind.STOP_SIGN:
+            stop_sign_lanes += [(row, row_of[lane]) for lane in body.lane if lane in row_of]
+        if kind != FeatureKind.LANE:
+            continue
+        successors |= {(row, row_of[lane]) for lane in body.exit_lanes if lane in row_of}
+        successors |= {(row_of[lane], row) for lane in body.entry_lanes if lane in row_of}
+        for side, entries in ((1, body.left_neighbors), (-1, body.right_neighbors)):
+            neighbours += [
+                (row, row_of[entry.feature_id], side, *_stretch(entry))
+                for entry in entries
+                if entry.feature_id in row_of
+            ]
+    bodies = [body for _, _, body in features]
+    points = _table(itertools.chain.from_iterable(body.points for body in bodies), _XYZ)
+    return RoadMap(
+        id=np.array([feature_id for feature_id, _, _ in features], np.int64),
+        kind=np.array([kind for _, kind, _ in features], np.int32),
+        subtype=np.array([getattr(body, "type", 0) for body in bodies], np.int32),
+        speed_limit=np.array(
+            [getattr(body, "speed_limit_mph", 0) * _MPH for body in bodies], np.float32
+        ),
+        offsets=np.cumsum([0, *(len(body.points) for body in bodies)], dtype=np.int32),
+        points=(points - origin).astype(np.float32),
+        successors=np.array(sorted(successors), np.int32).reshape(-1, 2),
+        neighbours=np.array(neighbours, np.int32).reshape(-1, 7),
+        stop_sign_lanes=np.array(stop_sign_lanes, np.int32).reshape(-1, 2),
+    )
+
+
+_stretch = operator.attrgetter(
+    "self_start_index", "self_end_index", "neighbor_start_index", "neighbor_end_index"
+)
+
+
+def _signals(dynamic_map_states: Sequence[Any], road_map: RoadMap, origin: np.ndarray) -> Signals:
+    states: dict[int, np.ndarray] = {}
+    stop_points = []
+    for step, dynamic in enumerate(dynamic_map_states[:STEPS]):
+        for signal in dynamic.lane_states:
+            if signal.lane not in states:
+                states[signal.lane] = np.zeros(STEPS, np.int32)
+                stop_points.append(signal.stop_point)
+            states[signal.lane][step] = signal.state
+    row_of = {feature_id: row for row, feature_id in enumerate(road_map.id.tolist())}
+    return Signals(
+        lane=np.array([row_of.get(lane, -1) for lane in states], np.int32),
+        stop_point=(_table(stop_points, _XYZ) - origin).astype(np.float32),
+        state=np.array(list(states.values()), np.int32).reshape(-1, STEPS),
+    )

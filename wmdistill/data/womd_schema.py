@@ -1,0 +1,87 @@
+"""The part of Waymo's `Scenario` message that a scene keeps, declared without generated code."""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+# Each field is "number name type"; `[]` marks a repeated one. Enums are read as plain integers.
+_MESSAGES = {
+    "Scenario": (
+        "1 timestamps_seconds double[]",
+        "2 tracks Track[]",
+        "4 objects_of_interest int32[]",
+        "5 scenario_id bytes",
+        "6 sdc_track_index int32",
+        "7 dynamic_map_states DynamicMapState[]",
+        "8 map_features MapFeature[]",
+        "10 current_time_index int32",
+        "11 tracks_to_predict RequiredPrediction[]",
+    ),
+    "Track": ("1 id int32", "2 object_type int32", "3 states ObjectState[]"),
+    "ObjectState": (
+        "2 center_x double",
+        "3 center_y double",
+        "4 center_z double",
+        "5 length float",
+        "6 width float",
+        "7 height float",
+        "8 heading float",
+        "9 velocity_x float",
+        "10 velocity_y float",
+        "11 valid bool",
+    ),
+    "RequiredPrediction": ("1 track_index int32",),
+    "DynamicMapState": ("1 lane_states LaneState[]",),
+    "LaneState": ("1 lane int64", "2 state int32", "3 stop_point MapPoint"),
+    "MapFeature": (
+        "1 id int64",
+        "3 lane Lane",
+        "4 road_line Line",
+        "5 road_edge Line",
+        "7 stop_sign StopSign",
+        "8 crosswalk Polygon",
+        "9 speed_bump Polygon",
+        "10 driveway Polygon",
+    ),
+    "MapPoint": ("1 x double", "2 y double", "3 z double"),
+    "Lane": (
+        "1 speed_limit_mph double",
+        "2 type int32",
+        "8 points MapPoint[]",
+        "9 entry_lanes int64[]",
+        "10 exit_lanes int64[]",
+        "11 left_neighbors LaneNeighbor[]",
+        "12 right_neighbors LaneNeighbor[]",
+    ),
+    "LaneNeighbor": (
+        "1 feature_id int64",
+        "2 self_start_index int32",
+        "3 self_end_index int32",
+        "4 neighbor_start_index int32",
+        "5 neighbor_end_index int32",
+    ),
+    "Line": ("1 type int32", "2 points MapPoint[]"),
+    "StopSign": ("1 lane int64[]", "2 points MapPoint[]"),
+    "Polygon": ("1 points MapPoint[]",),
+}
+
+
+def _scenario_class() -> Any:
+    Field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="womd.proto", syntax="proto2")
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for declaration in fields:
+            number, name, kind = declaration.removesuffix("[]").split()
+            label = Field.LABEL_REPEATED if declaration.endswith("[]") else Field.LABEL_OPTIONAL
+            field = message.field.add(name=name, number=int(number), label=label)
+            if kind in _MESSAGES:
+                field.type, field.type_name = Field.TYPE_MESSAGE, kind
+            else:
+                field.type = getattr(Field, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Scenario"))
+
+
+Scenario = _scenario_class()

@@ -1,0 +1,165 @@
+"""The driving benchmark: which episodes there are, and what happens in each."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from wmdistill import sharding
+from wmdistill.scene import geometry
+from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.pool import IndexedScene, Pool
+from wmdistill.scene.scene import DT, HORIZON, PRESENT, STEPS, AgentKind, SignalState
+from wmdistill.sim.contacts import Contacts, Watchlist, check_contacts
+from wmdistill.sim.drivers import Driver
+from wmdistill.sim.observation import locate_on_route
+from wmdistill.sim.protocols import Traffic
+from wmdistill.sim.rollout import Transition, rollout, start_episode
+
+MIN_TRAVEL = 10.0
+_OFF_ROUTE = 3.0  # Metres from both the route's centre line and the logged path.
+_SMOOTHING = 5  # Steps over which speeds, and then accelerations, are differenced.
+_EPISODES_PER_DEVICE = 64
+
+
+class Episodes(NamedTuple):
+    """The benchmark's episodes [E] in one pool."""
+
+    car: np.ndarray  # Which of the pool's cars.
+    scenario_id: np.ndarray
+    track_id: np.ndarray
+    origin: np.ndarray  # [E, 3]
+
+
+class Outcome(NamedTuple):
+    """One episode, or many stacked."""
+
+    x: Array  # [80], from the scene's origin
+    y: Array
+    heading: Array
+    collision: Array
+    struck_from_behind: Array  # The first collision was of this kind.
+    off_road: Array
+    off_route: Array
+    red_light: Array
+    reached: Array  # Metres along the logged path.
+    path_length: Array
+    ade: Array
+    acceleration: Array  # The 95th percentile of its size, along the heading.
+    jerk: Array
+
+    @property
+    def failed(self) -> Array:
+        return self.collision | self.off_road
+
+
+def is_episode(agents: Agents) -> np.ndarray:
+    """Which of a scene's logged agents [T, A] the benchmark drives."""
+    travel = np.hypot(agents.x[-1] - agents.x[PRESENT], agents.y[-1] - agents.y[PRESENT])
+    vehicle = agents.kind[PRESENT] == AgentKind.VEHICLE
+    return vehicle & agents.valid.all(axis=0) & (travel >= MIN_TRAVEL)
+
+
+def find_episodes(scenes: Sequence[IndexedScene]) -> Episodes:
+    chosen = np.concatenate([is_episode(s.log.agents)[s.cars] for s in scenes])
+    counts = [len(s.cars) for s in scenes]
+    return Episodes(
+        car=np.flatnonzero(chosen).astype(np.int32),
+        scenario_id=np.repeat([s.id for s in scenes], counts)[chosen],
+        track_id=np.concatenate([s.track_ids[s.cars] for s in scenes])[chosen],
+        origin=np.repeat([s.origin for s in scenes], counts, axis=0)[chosen],
+    )
+
+
+class _Step(NamedTuple):
+    car: Agents
+    contacts: Contacts
+    off_route: Array
+    red_light: Array
+    reached: Array
+
+
+def drive_episode(pool: Pool, driver: Driver, traffic: Traffic, car: Array, key: Array) -> Outcome:
+    episode = start_episode(pool, car[None], jnp.array(PRESENT))
+    logged = pool.log.state(episode.scene, episode.driven[0], jnp.arange(STEPS))
+    path = logged.take(slice(PRESENT, None))
+    dx, dy = jnp.diff(path.x), jnp.diff(path.y)
+    lengths = geometry.norm(dx, dy)
+    stations = jnp.cumsum(lengths) - lengths
+
+    def record(watchlist: Watchlist, step: Transition) -> tuple[Watchlist, _Step]:
+        seat, moved = step.seat, step.moved
+        nearest = jnp.argmin((logged.x - moved.x) ** 2 + (logged.y - moved.y) ** 2)
+        box = moved._replace(z=logged.z[nearest])
+        watchlist, contacts = check_contacts(
+            pool.roads, seat.scene, step.after.agents, seat.agent, box, watchlist
+        )
+        x, y = moved.x - path.x[:-1], moved.y - path.y[:-1]
+        share = jnp.clip((x * dx + y * dy) / lengths**2, 0, 1)
+        from_path = geometry.norm(x - share * dx, y - share * dy)
+        reached = (stations + share * lengths)[from_path.argmin()]
+        before, _ = locate_on_route(step.route, seat.car)
+        after, aside = locate_on_route(step.route, moved)
+        on_route = step.route.valid & (jnp.abs(aside) <= _OFF_ROUTE)
+        state, line = step.before.signals[step.route.signal], step.route.signal_station
+        red = (state == SignalState.STOP) | (state == SignalState.ARROW_STOP)
+        ran_red = on_route & (red & (before < line) & (after >= line)).any()
+        off_route = ~on_route & (from_path.min() > _OFF_ROUTE)
+        return watchlist, _Step(moved, contacts, off_route, ran_red, reached)
+
+    watchlist = Watchlist.of(episode.history)
+    kept = rollout(pool.roads, episode, driver, traffic, HORIZON, key, record, watchlist)
+    steps = jax.tree.map(lambda field: field[0], kept)
+    cars, contacts, goal = steps.car, steps.contacts, path.take(slice(1, None))
+    acceleration = _rate(jnp.append(path.speed[0], cars.speed))
+    return Outcome(
+        x=cars.x,
+        y=cars.y,
+        heading=cars.heading,
+        collision=contacts.collision.any(),
+        struck_from_behind=contacts.struck_from_behind[contacts.collision.argmax()],
+        off_road=contacts.off_road.any(),
+        off_route=steps.off_route.any(),
+        red_light=steps.red_light.any(),
+        reached=steps.reached.max(),
+        path_length=lengths.sum(),
+        ade=jnp.hypot(cars.x - goal.x, cars.y - goal.y).mean(),
+        acceleration=jnp.percentile(jnp.abs(acceleration), 95),
+        jerk=jnp.percentile(jnp.abs(_rate(acceleration)), 95),
+    )
+
+
+def _rate(values: Array) -> Array:
+    return (values[_SMOOTHING:] - values[:-_SMOOTHING]) / (_SMOOTHING * DT)
+
+
+@functools.cache
+def _compiled(mesh: Mesh, episode_function: Callable[..., Any]) -> Callable[..., Any]:
+    def batch(pool: Pool, driver: Driver, traffic: Traffic, key: Array, cars: Array) -> Any:
+        def one(car: Array) -> Any:
+            return episode_function(pool, driver, traffic, car, jax.random.fold_in(key, car))
+
+        return jax.vmap(one)(cars)
+
+    return sharding.map_batch(batch, mesh, shared=4)
+
+
+def run_episodes(
+    mesh: Mesh,
+    pool: Pool,
+    cars: np.ndarray,
+    driver: Driver,
+    traffic: Traffic,
+    seed: int = 0,
+    episode_function: Callable[..., Any] = drive_episode,
+) -> Any:
+    """The stacked results of `cars`, driven in batches of one size so as to compile once."""
+    size = _EPISODES_PER_DEVICE * mesh.size
+    batches = np.resize(cars, (-(-len(cars) // size), size))
+    shared = sharding.replicate((pool, driver, traffic, jax.random.key(seed)), mesh)
+    results = [_compiled(mesh, episode_function)(*shared, batch) for batch in batches]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(cars)], *results)

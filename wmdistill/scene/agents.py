@@ -1,0 +1,94 @@
+"""The state of agents, as the simulator holds it: one array a field, all of one shape."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from wmdistill.scene.scene import DT, STEPS, Tracks
+
+Array = Any  # NumPy while a scene is indexed on the host, JAX from then on.
+
+# Logged speeds and headings are noisy, so their rates are averaged over about 0.3 s of the past.
+_RATE_SMOOTHING = 0.3
+
+
+class Agents(NamedTuple):
+    """Positions are box centres. Headings are unit vectors, so that no step needs trigonometry."""
+
+    x: Array
+    y: Array
+    z: Array
+    cos: Array
+    sin: Array
+    vx: Array
+    vy: Array
+    acceleration: Array  # Along the heading, m/s², smoothed.
+    yaw_rate: Array  # rad/s, smoothed.
+    length: Array
+    width: Array
+    height: Array
+    kind: Array  # AgentKind
+    valid: Array
+
+    @property
+    def speed(self) -> Array:
+        """Along the heading: negative when reversing."""
+        return self.vx * self.cos + self.vy * self.sin
+
+    @property
+    def heading(self) -> Array:
+        return jnp.arctan2(self.sin, self.cos)
+
+    def take(self, index: Any) -> "Agents":
+        return Agents(*(field[index] for field in self))
+
+    def put(self, index: Array, others: "Agents") -> "Agents":
+        return jax.tree.map(lambda own, new: own.at[index].set(new), self, others)
+
+    def where(self, mask: Array, others: "Agents") -> "Agents":
+        """These agents where `mask` holds, and `others` elsewhere."""
+        return jax.tree.map(lambda own, other: jnp.where(mask, own, other), self, others)
+
+
+def with_rates(before: Agents, after: Agents) -> Agents:
+    """`after`, with the smoothed rates that follow from one step. Logs and simulation share it."""
+    # Both products survive a heading that the log flips by half a turn.
+    alignment = before.cos * after.cos + before.sin * after.sin
+    turn = (before.cos * after.sin - before.sin * after.cos) * alignment
+    gain = (after.vx - before.vx) * after.cos + (after.vy - before.vy) * after.sin
+    known = before.valid & after.valid
+    return after._replace(
+        acceleration=known * _blend(before.acceleration, gain / DT),
+        yaw_rate=known * _blend(before.yaw_rate, turn / DT),
+    )
+
+
+def _blend(average: Array, sample: Array) -> Array:
+    return average + _RATE_SMOOTHING * (sample - average)
+
+
+def logged_agents(tracks: Tracks) -> Agents:
+    """All steps of all tracks, as [T, A]. Each state depends on no later one."""
+    valid = tracks.valid.T
+    position, velocity, size = (
+        np.where(valid, values.T, 0).astype(np.float32)
+        for values in (tracks.position, tracks.velocity, tracks.size)
+    )
+    heading = np.where(valid, tracks.heading.T, 0).astype(np.float32)
+    agents = Agents(
+        *position,
+        np.cos(heading),
+        np.sin(heading),
+        *velocity,
+        np.zeros_like(heading),
+        np.zeros_like(heading),
+        *size,
+        (valid * tracks.kind).astype(np.int8),
+        valid,
+    )
+    for step in range(1, STEPS):
+        rates = with_rates(agents.take(step - 1), agents.take(step))
+        agents.acceleration[step], agents.yaw_rate[step] = rates.acceleration, rates.yaw_rate
+    return agents

@@ -1,0 +1,80 @@
+"""Plane geometry on poses and boxes. Everything broadcasts.
+
+There is no matrix product here, so results are full float32 on every back end.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from wmdistill.scene.agents import Agents, Array
+
+# Things further above or below each other than this are on different roads.
+LEVEL_HEIGHT = 3.0
+
+
+def rotate(cos: Array, sin: Array, x: Array, y: Array) -> tuple[Array, Array]:
+    return cos * x - sin * y, sin * x + cos * y
+
+
+def vector_to_local(frame: Any, x: Array, y: Array) -> tuple[Array, Array]:
+    """Ahead and to the left of `frame`, which is anything with x, y, cos and sin."""
+    return rotate(frame.cos, -frame.sin, x, y)
+
+
+def to_local(frame: Any, x: Array, y: Array) -> tuple[Array, Array]:
+    return vector_to_local(frame, x - frame.x, y - frame.y)
+
+
+def to_world(frame: Any, ahead: Array, left: Array) -> tuple[Array, Array]:
+    x, y = rotate(frame.cos, frame.sin, ahead, left)
+    return frame.x + x, frame.y + y
+
+
+def pose_to_local(frame: Any, poses: Any) -> Any:
+    """`poses`, a named tuple with x, y, z, cos and sin, as seen from `frame`."""
+    x, y = to_local(frame, poses.x, poses.y)
+    cos, sin = vector_to_local(frame, poses.cos, poses.sin)
+    return poses._replace(x=x, y=y, z=poses.z - frame.z, cos=cos, sin=sin)
+
+
+def agents_to_local(frame: Agents, agents: Agents) -> Agents:
+    vx, vy = vector_to_local(frame, agents.vx, agents.vy)
+    return pose_to_local(frame, agents)._replace(vx=vx, vy=vy)
+
+
+def norm(x: Array, y: Array) -> Array:
+    """A length whose gradient is finite at zero."""
+    return jnp.sqrt(x * x + y * y + 1e-12)
+
+
+def box_separation(a: Agents, b: Agents) -> Array:
+    """The widest gap along any of the four box axes: negative exactly when the boxes overlap."""
+    cos, sin = map(jnp.abs, vector_to_local(a, b.cos, b.sin))
+
+    def widest_gap(own: Agents, other: Agents) -> Array:
+        ahead, left = to_local(own, other.x, other.y)
+        return jnp.maximum(
+            jnp.abs(ahead) - (own.length + other.length * cos + other.width * sin) / 2,
+            jnp.abs(left) - (own.width + other.length * sin + other.width * cos) / 2,
+        )
+
+    return jnp.maximum(widest_gap(a, b), widest_gap(b, a))
+
+
+def box_touches_segment(box: Agents, x0: Array, y0: Array, x1: Array, y1: Array) -> Array:
+    ahead, left = to_local(box, (x0 + x1) / 2, (y0 + y1) / 2)
+    half_ahead, half_left = vector_to_local(box, (x1 - x0) / 2, (y1 - y0) / 2)
+    across = jnp.abs(ahead * half_left - left * half_ahead)
+    return (
+        (jnp.abs(ahead) <= box.length / 2 + jnp.abs(half_ahead))
+        & (jnp.abs(left) <= box.width / 2 + jnp.abs(half_left))
+        & (across <= (box.length * jnp.abs(half_left) + box.width * jnp.abs(half_ahead)) / 2)
+    )
+
+
+def closest_approach(a: Agents, b: Agents, horizon: float) -> tuple[Array, Array]:
+    """When within `horizon` seconds, and how near, two centres pass at constant velocity."""
+    x, y, vx, vy = b.x - a.x, b.y - a.y, b.vx - a.vx, b.vy - a.vy
+    time = jnp.clip(-(x * vx + y * vy) / (vx * vx + vy * vy + 0.1), 0, horizon)
+    return time, norm(x + vx * time, y + vy * time)

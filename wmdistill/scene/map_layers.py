@@ -1,0 +1,99 @@
+"""The map as drivers see it: short straight pieces, in layers that are searched separately."""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from wmdistill.scene import polylines, ragged
+from wmdistill.scene.agents import Array
+from wmdistill.scene.scene import FeatureKind, LaneType, LineType, RoadMap
+from wmdistill.scene.spatial_index import SceneGrid, SpatialIndex, grid_nearest
+
+REACH = 25.0
+_TOLERANCE = 0.15
+_LONGEST_PIECE = 9.7  # Not a round number: made-up roads would sit on the threshold.
+
+
+class PieceKind(enum.IntEnum):
+    LANE = 0
+    BIKE_LANE = 1
+    ROAD_EDGE = 2
+    BROKEN_LINE = 3
+    SOLID_LINE = 4
+    YELLOW_LINE = 5
+    STOP_SIGN = 6
+    CROSSWALK = 7
+    SPEED_BUMP = 8
+    DRIVEWAY = 9
+
+
+class Pieces(NamedTuple):
+    """Straight pieces, placed by their middles. A stop sign has no length and no direction."""
+
+    x: Array
+    y: Array
+    z: Array
+    cos: Array
+    sin: Array
+    length: Array
+    kind: Array  # PieceKind
+    valid: Array
+
+
+class Layer(NamedTuple):
+    kinds: tuple[FeatureKind, ...]
+    visible: int  # How many of the nearest pieces a driver sees.
+
+
+LANES = Layer((FeatureKind.LANE,), 12)
+EDGES = Layer((FeatureKind.ROAD_EDGE,), 12)
+MARKINGS = Layer(tuple(set(FeatureKind) - {FeatureKind.LANE, FeatureKind.ROAD_EDGE}), 8)
+
+
+def _piece_kinds(road_map: RoadMap) -> np.ndarray:
+    kind, subtype = road_map.kind, road_map.subtype
+    lane, line = kind == FeatureKind.LANE, kind == FeatureKind.ROAD_LINE
+    rules = {
+        PieceKind.BIKE_LANE: lane & (subtype == LaneType.BIKE),
+        PieceKind.YELLOW_LINE: line & (subtype >= LineType.BROKEN_YELLOW),
+        PieceKind.SOLID_LINE: line & (subtype >= LineType.SOLID_WHITE),
+        PieceKind.BROKEN_LINE: line,
+    }
+    for feature_kind in set(FeatureKind) - {FeatureKind.ROAD_LINE}:
+        rules[PieceKind[feature_kind.name]] = kind == feature_kind
+    return np.select(list(rules.values()), list(rules))
+
+
+def index_layer(road_map: RoadMap, layer: Layer) -> tuple[np.ndarray, SceneGrid]:
+    """One scene's pieces, as rows in the order of `Pieces`, and their grid."""
+    features = np.flatnonzero(np.isin(road_map.kind, layer.kinds))
+    segments = polylines.map_segments(road_map, features, _TOLERANCE)
+    segments = polylines.subdivide(segments, _LONGEST_PIECE)
+    kind = _piece_kinds(road_map)[segments.feature]
+    table = np.column_stack([segments.middle, segments.direction, segments.length, kind])
+    return table.astype(np.float32), grid_nearest(table[:, :2], layer.visible, REACH)
+
+
+class MapLayer(struct.PyTreeNode):
+    table: Array  # [N, 7]
+    index: SpatialIndex
+    visible: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def join(cls, scenes: Sequence[tuple[np.ndarray, SceneGrid]], layer: Layer) -> "MapLayer":
+        tables, grids = zip(*scenes, strict=True)
+        index = SpatialIndex.join(grids, layer.visible)
+        return cls(ragged.concatenate(tables), index, layer.visible)
+
+    def nearest(self, scene: Array, x: Array, y: Array) -> Pieces:
+        """The pieces whose middles are nearest to one point, within `REACH`."""
+        items, listed = self.index.candidates(scene, x, y)
+        squared = (self.table[items, 0] - x) ** 2 + (self.table[items, 1] - y) ** 2
+        closeness, chosen = jax.lax.top_k(jnp.where(listed, -squared, -jnp.inf), self.visible)
+        *geometry, kind = self.table[items[chosen]].T
+        return Pieces._make([*geometry, kind.astype(jnp.int8), closeness > -(REACH**2)])

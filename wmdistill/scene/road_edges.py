@@ -1,0 +1,50 @@
+"""Road edges at full resolution, for the exact test of whether a box crosses one."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from wmdistill.scene import geometry, polylines, ragged
+from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.scene import FeatureKind, RoadMap
+from wmdistill.scene.spatial_index import SceneGrid, SpatialIndex, grid_within
+
+_RUN = 8  # Segments that are stored and indexed together.
+_LONGEST_SEGMENT = 0.75
+
+
+def index_edges(road_map: RoadMap, box_radius: float) -> tuple[np.ndarray, SceneGrid]:
+    """Runs of edge points [N, 3, run + 1], and a grid for boxes of up to `box_radius`."""
+    features = np.flatnonzero(road_map.kind == FeatureKind.ROAD_EDGE)
+    segments = polylines.map_segments(road_map, features)
+    segments = polylines.subdivide(segments.take(segments.length > 0), _LONGEST_SEGMENT)
+    _, first, counts = np.unique(segments.feature, return_index=True, return_counts=True)
+    runs = -(-counts // _RUN)
+    run_start = np.repeat(first, runs) + _RUN * polylines.ranges(np.zeros_like(runs), runs)
+    # A short run repeats its last point.
+    last = np.repeat(first + counts - 1, runs)
+    members = np.minimum(run_start[:, None] + np.arange(_RUN), last[:, None])
+    points = np.concatenate([segments.start[run_start, None], segments.end[members]], axis=1)
+    centres = points[:, _RUN // 2, :2]
+    run_radius = polylines.planar_length(points[..., :2] - centres[:, None]).max(initial=0)
+    return points.transpose(0, 2, 1), grid_within(centres, box_radius + run_radius)
+
+
+class RoadEdges(struct.PyTreeNode):
+    runs: Array
+    index: SpatialIndex
+
+    @classmethod
+    def join(cls, scenes: Sequence[tuple[np.ndarray, SceneGrid]]) -> "RoadEdges":
+        runs, grids = zip(*scenes, strict=True)
+        return cls(ragged.concatenate(runs), SpatialIndex.join(grids, 1))
+
+    def crossed_by(self, scene: Array, box: Agents) -> Array:
+        """Whether one box touches an edge on its own level."""
+        items, listed = self.index.candidates(scene, box.x, box.y)
+        x, y, z = jnp.moveaxis(self.runs[items], 1, 0)
+        touches = geometry.box_touches_segment(box, x[:, :-1], y[:, :-1], x[:, 1:], y[:, 1:])
+        level = jnp.abs((z[:, :-1] + z[:, 1:]) / 2 - box.z) <= geometry.LEVEL_HEIGHT
+        return (touches & level & listed[:, None]).any()

@@ -1,0 +1,44 @@
+"""One mesh with one axis: episodes and examples are split along it, and all else is replicated."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+DATA = "data"
+
+
+def make_mesh(devices: int | None = None) -> Mesh:
+    return Mesh(np.array(jax.devices()[:devices]), (DATA,))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def batched(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(DATA))
+
+
+def replicate(tree: Any, mesh: Mesh) -> Any:
+    return jax.device_put(tree, replicated(mesh))
+
+
+def per_device(function: Callable[..., Any], mesh: Mesh, shared: int, out: Any) -> Any:
+    """Runs `function` on each device's share of its last argument, with the `shared` before it whole.
+
+    Left to itself, the compiler gathers whole batches around indexed reads of the pool.
+    """
+    specs = (PartitionSpec(),) * shared + (PartitionSpec(DATA),)
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)
+
+
+def map_batch(function: Callable[..., Any], mesh: Mesh, shared: int) -> Callable[..., Any]:
+    """Compiles a function from a batch to a batch, which needs no communication."""
+    return jax.jit(
+        per_device(function, mesh, shared, PartitionSpec(DATA)),
+        in_shardings=(replicated(mesh),) * shared + (batched(mesh),),
+        out_shardings=batched(mesh),
+    )

@@ -1,0 +1,98 @@
+"""The one closed loop. Training, evaluation and benchmarks differ only in what they record."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.log import World
+from wmdistill.scene.pool import Pool, Roads
+from wmdistill.scene.routes import Route
+from wmdistill.scene.scene import PRESENT
+from wmdistill.sim.drivers import Driver, Seat
+from wmdistill.sim.observation import observe
+from wmdistill.sim.protocols import Episode, Traffic, TrafficInput
+
+
+class Transition(NamedTuple):
+    """One step of one driven car."""
+
+    seat: Seat
+    route: Route
+    before: World
+    after: World
+    moved: Agents  # The car after the step.
+
+
+# (memory, transition) -> (memory, what to keep), for one car.
+Recorder = Callable[[Any, Transition], tuple[Any, Any]]
+
+
+def start_episode(pool: Pool, cars: Array, step: Array) -> Episode:
+    """The logged state at `step`, with `cars` [N] of the pool, all of one scene, to be driven."""
+    chex.assert_rank([cars, step], [1, 0])
+    chosen = jax.tree.map(lambda field: field[cars], pool.cars)
+    scene, steps = chosen.scene[0], step + jnp.arange(-PRESENT, 1)
+    history = jax.vmap(pool.log.world, (None, 0))(scene, steps)
+    agents = history.agents._replace(valid=history.agents.valid & (steps >= 0)[:, None])
+    return Episode(scene, step, history._replace(agents=agents), chosen.agent, chosen.route)
+
+
+def with_cars(episode: Episode, cars: Agents) -> Episode:
+    """The episode with its driven cars [N] starting elsewhere."""
+    agents = episode.history.agents.put((-1, episode.driven), cars)
+    return episode._replace(history=episode.history._replace(agents=agents))
+
+
+def rollout(
+    roads: Roads,
+    episode: Episode,
+    driver: Driver,
+    traffic: Traffic,
+    steps: int,
+    key: Array,
+    record: Recorder,
+    memory: Any = (),
+) -> Any:
+    """Runs one episode, and returns what `record` kept as [N, steps, ...].
+
+    `memory` is the recorder's first, the same for each car.
+    """
+    start, driven, count = episode.world, episode.driven, len(episode.driven)
+    driver_key, traffic_key, step_key = jax.random.split(key, 3)
+
+    def tick(carry: Any, elapsed: Array) -> tuple[Any, Any]:
+        world, driver_carry, traffic_carry, memories = carry
+        step = episode.step + elapsed
+        keys = jax.random.split(jax.random.fold_in(step_key, elapsed), count + 1)
+
+        def seat(agent: Array, car: Agents, observation: Any) -> Seat:
+            return Seat(roads, episode.scene, agent, step, elapsed, car, observation)
+
+        views = jax.vmap(lambda agent, route: observe(roads, episode.scene, world, agent, route))(
+            driven, episode.routes
+        )
+        seats = (driven, world.agents.take(driven), views)
+        driver_carry, moved = jax.vmap(lambda own, s, k: driver.step(own, seat(*s), k))(
+            driver_carry, seats, keys[1:]
+        )
+        replan = elapsed % traffic.period == 0
+        inputs = TrafficInput(roads, episode.scene, step, world, driven, replan)
+        traffic_carry, after = traffic.step(traffic_carry, inputs, keys[0])
+        after = after._replace(agents=after.agents.put(driven, moved))
+        memories, kept = jax.vmap(
+            lambda own, s, route, car: record(own, Transition(seat(*s), route, world, after, car))
+        )(memories, seats, episode.routes, moved)
+        return (after, driver_carry, traffic_carry, memories), kept
+
+    carry = (
+        start,
+        jax.vmap(driver.init)(start.agents.take(driven), jax.random.split(driver_key, count)),
+        traffic.init(roads, episode, traffic_key),
+        jax.vmap(lambda: memory, axis_size=count)(),
+    )
+    _, kept = jax.lax.scan(tick, carry, jnp.arange(steps))
+    return jax.tree.map(lambda field: jnp.swapaxes(field, 0, 1), kept)
