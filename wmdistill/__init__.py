@@ -1,0 +1,53 @@
+"""Driving policies, distilled on-policy from a goal-conditioned world model."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wmdistill.api import evaluate, evaluate_lanes, train
+    from wmdistill.data.loading import load_scenes
+    from wmdistill.errors import InputError
+    from wmdistill.models.exports import load_policy, load_world_model
+    from wmdistill.scene.building import make_scene
+    from wmdistill.scene.map_builder import MapBuilder
+    from wmdistill.scene.scene import AgentKind, FeatureKind, Scene, Signals, SignalState
+    from wmdistill.sim.observation import Observation, observe_scene
+    from wmdistill.sim.vehicle import Action
+
+__all__ = [
+    "Action",
+    "AgentKind",
+    "FeatureKind",
+    "InputError",
+    "MapBuilder",
+    "Observation",
+    "Scene",
+    "SignalState",
+    "Signals",
+    "evaluate",
+    "evaluate_lanes",
+    "load_policy",
+    "load_scenes",
+    "load_world_model",
+    "make_scene",
+    "observe_scene",
+    "train",
+]
+# Searched in this order, the lightest first, and only on use: `--help` need not wait for JAX.
+_HOMES = (
+    "errors",
+    "scene.scene",
+    "scene.building",
+    "sim.vehicle",
+    "sim.observation",
+    "data.loading",
+    "models.exports",
+    "api",
+)
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"wmdistill.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'wmdistill' has no attribute '{name}'")

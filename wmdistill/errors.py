@@ -1,5 +1,9 @@
-"""The one exception that stands for a user's mistake and not for a bug."""
+"""The exceptions that stand for a user's mistake and not for a bug."""
 
 
 class InputError(Exception):
     """A path, file, flag or setting that cannot be used. The message names it."""
+
+
+class MissingExtraError(ImportError):
+    """An optional dependency is not installed. The message gives the command."""

@@ -7,11 +7,23 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from wmdistill.errors import InputError
+
 DATA = "data"
 
 
 def make_mesh(devices: int | None = None) -> Mesh:
     return Mesh(np.array(jax.devices()[:devices]), (DATA,))
+
+
+def mesh_for_batch(size: int) -> Mesh:
+    """All accelerators; or as many CPU devices as divide the batch, since those cost nothing."""
+    count = jax.device_count()
+    if jax.default_backend() == "cpu":
+        return make_mesh(max(n for n in range(1, count + 1) if size % n == 0))
+    if size % count:
+        raise InputError(f"each batch_size must be a multiple of the {count} devices")
+    return make_mesh()
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -27,7 +39,7 @@ def replicate(tree: Any, mesh: Mesh) -> Any:
 
 
 def per_device(function: Callable[..., Any], mesh: Mesh, shared: int, out: Any) -> Any:
-    """Runs `function` on each device's share of its last argument, with the `shared` before it whole.
+    """Runs `function` on each device's share of its last argument; the `shared` before are whole.
 
     Left to itself, the compiler gathers whole batches around indexed reads of the pool.
     """

@@ -13,17 +13,17 @@ from wmdistill import sharding
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.pool import IndexedScene, Pool
-from wmdistill.scene.scene import DT, HORIZON, PRESENT, STEPS, AgentKind, SignalState
+from wmdistill.scene.scene import DT, HORIZON, PRESENT, STEPS, SignalState
 from wmdistill.sim.contacts import Contacts, Watchlist, check_contacts
 from wmdistill.sim.drivers import Driver
 from wmdistill.sim.observation import locate_on_route
-from wmdistill.sim.protocols import Traffic
-from wmdistill.sim.rollout import Transition, rollout, start_episode
+from wmdistill.sim.protocols import Episode, Traffic
+from wmdistill.sim.rollout import Transition, rollout, sidestep, start_episode, with_cars
 
-MIN_TRAVEL = 10.0
 _OFF_ROUTE = 3.0  # Metres from both the route's centre line and the logged path.
 _SMOOTHING = 5  # Steps over which speeds, and then accelerations, are differenced.
-_EPISODES_PER_DEVICE = 64
+_DISPLACEMENT = np.array([0.5, 0.05], np.float32)  # m, rad
+_EPISODES_PER_DEVICE = 32
 
 
 class Episodes(NamedTuple):
@@ -32,6 +32,7 @@ class Episodes(NamedTuple):
     car: np.ndarray  # Which of the pool's cars.
     scenario_id: np.ndarray
     track_id: np.ndarray
+    track_name: np.ndarray
     origin: np.ndarray  # [E, 3]
 
 
@@ -49,28 +50,22 @@ class Outcome(NamedTuple):
     reached: Array  # Metres along the logged path.
     path_length: Array
     ade: Array
-    acceleration: Array  # The 95th percentile of its size, along the heading.
-    jerk: Array
+    acceleration: Array  # [76], its size along the heading
+    jerk: Array  # [71]
 
     @property
     def failed(self) -> Array:
         return self.collision | self.off_road
 
 
-def is_episode(agents: Agents) -> np.ndarray:
-    """Which of a scene's logged agents [T, A] the benchmark drives."""
-    travel = np.hypot(agents.x[-1] - agents.x[PRESENT], agents.y[-1] - agents.y[PRESENT])
-    vehicle = agents.kind[PRESENT] == AgentKind.VEHICLE
-    return vehicle & agents.valid.all(axis=0) & (travel >= MIN_TRAVEL)
-
-
 def find_episodes(scenes: Sequence[IndexedScene]) -> Episodes:
-    chosen = np.concatenate([is_episode(s.log.agents)[s.cars] for s in scenes])
+    chosen = np.concatenate([s.is_episode[s.cars] for s in scenes])
     counts = [len(s.cars) for s in scenes]
     return Episodes(
         car=np.flatnonzero(chosen).astype(np.int32),
         scenario_id=np.repeat([s.id for s in scenes], counts)[chosen],
         track_id=np.concatenate([s.track_ids[s.cars] for s in scenes])[chosen],
+        track_name=np.concatenate([s.track_names[s.cars] for s in scenes])[chosen],
         origin=np.repeat([s.origin for s in scenes], counts, axis=0)[chosen],
     )
 
@@ -83,8 +78,24 @@ class _Step(NamedTuple):
     reached: Array
 
 
-def drive_episode(pool: Pool, driver: Driver, traffic: Traffic, car: Array, key: Array) -> Outcome:
+def _displace(pool: Pool, episode: Episode, key: Array) -> Episode:
+    """To a random side, or to the other where the car would begin in contact with something."""
+    agents, own = episode.world.agents, episode.driven[0]
+    left, turn = _DISPLACEMENT * jax.random.rademacher(key, (2,))
+    drawn = sidestep(agents.take(own), left, turn)
+    watchlist = Watchlist.of(episode.history)
+    _, contacts = check_contacts(pool.roads, episode.scene, agents, own, drawn, watchlist)
+    side = jnp.where(contacts.collision | contacts.off_road, -1, 1)
+    return with_cars(episode, sidestep(agents.take(episode.driven), side * left, side * turn))
+
+
+def drive_episode(
+    pool: Pool, driver: Driver, traffic: Traffic, car: Array, key: Array, displaced: bool = False
+) -> Outcome:
     episode = start_episode(pool, car[None], jnp.array(PRESENT))
+    if displaced:
+        key, start_key = jax.random.split(key)
+        episode = _displace(pool, episode, start_key)
     logged = pool.log.state(episode.scene, episode.driven[0], jnp.arange(STEPS))
     path = logged.take(slice(PRESENT, None))
     dx, dy = jnp.diff(path.x), jnp.diff(path.y)
@@ -128,9 +139,12 @@ def drive_episode(pool: Pool, driver: Driver, traffic: Traffic, car: Array, key:
         reached=steps.reached.max(),
         path_length=lengths.sum(),
         ade=jnp.hypot(cars.x - goal.x, cars.y - goal.y).mean(),
-        acceleration=jnp.percentile(jnp.abs(acceleration), 95),
-        jerk=jnp.percentile(jnp.abs(_rate(acceleration)), 95),
+        acceleration=jnp.abs(acceleration),
+        jerk=jnp.abs(_rate(acceleration)),
     )
+
+
+drive_displaced = functools.partial(drive_episode, displaced=True)
 
 
 def _rate(values: Array) -> Array:

@@ -33,6 +33,13 @@ def unflatten(outputs: Array) -> Target:
     return Target(Plan(*plan), Action(outputs[..., -2], outputs[..., -1]))
 
 
+def output_units(speed: Array) -> Array:
+    """The head predicts departures from driving straight on, in units that suit the speed."""
+    reach = 0.5 * _TIMES**2 + 0.2
+    units = Target(Plan(reach, reach, 0.1 * _TIMES, _TIMES), Action(1.0, 1 / (speed**2 + 16)))
+    return flatten(units)
+
+
 class Planner(nn.Module):
     """Its goal is the anchor where one is given, and otherwise the observation's route."""
 
@@ -48,13 +55,9 @@ class Planner(nn.Module):
             goal = features.route_features(observation.ego, observation.route)
         encoded = SceneEncoder(self.config, name="encoder")(observation, goal)
         hypotheses = LaplaceHead(_OUTPUTS, self.config.hypotheses, name="head")(encoded)
-
-        # The head predicts departures from driving straight on, in units that suit the speed.
         speed = observation.ego.speed
-        reach = 0.5 * _TIMES**2 + 0.2
         straight_on = Target(Plan(speed * _TIMES, 0.0, 0.0, speed), Action(0.0, 0.0))
-        units = Target(Plan(reach, reach, 0.1 * _TIMES, _TIMES), Action(1.0, 1 / (speed**2 + 16)))
-        return hypotheses.rescaled(flatten(straight_on), flatten(units))
+        return hypotheses.rescaled(flatten(straight_on), output_units(speed))
 
 
 class Example(NamedTuple):
@@ -67,17 +70,23 @@ class Example(NamedTuple):
     weight: Array  # 0 for a state that is not to be learned from.
 
 
-def example_loss(network: Planner, params: Any, example: Example) -> tuple[Array, Array]:
+def example_loss(
+    network: Planner, params: Any, example: Example, key: Array, relaxation: float
+) -> tuple[Array, Array]:
     """The MHP NLL, and the winner: the hypothesis with the least L1 error in position."""
-    hypotheses: Any = network.apply({"params": params}, example.observation, example.anchor)
+    hypotheses: Any = network.apply(
+        {"params": params}, example.observation, example.anchor, rngs={"noise": key}
+    )
     known = example.known.astype(jnp.float32)
     weight = Target(Plan(known, known, known, known), Action(_ACTION_WEIGHT, _ACTION_WEIGHT))
     distance = Target(Plan(known, known, 0.0, 0.0), Action(0.0, 0.0))
     target = jax.lax.stop_gradient(flatten(example.target))
-    return mhp_nll(hypotheses, target, flatten(weight), flatten(distance))
+    likelihood = network.config.likelihood
+    return mhp_nll(hypotheses, target, flatten(weight), flatten(distance), relaxation, likelihood)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def initial_params(config: NetworkConfig, anchored: bool, key: Array) -> Any:
     anchor = no_anchor() if anchored else None
-    return Planner(config).init(key, blank_observation(), anchor)["params"]
+    observation = jax.tree.map(jnp.asarray, blank_observation())
+    return Planner(config).init(key, observation, anchor)["params"]

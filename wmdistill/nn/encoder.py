@@ -4,23 +4,28 @@ import dataclasses
 
 import chex
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 
 from wmdistill.nn import features
 from wmdistill.nn.attention import RelativeAttention
+from wmdistill.nn.mhp import Likelihood
 from wmdistill.scene.agents import Array
+from wmdistill.settings import bounded
 from wmdistill.sim.observation import Observation
 
 
 @dataclasses.dataclass(frozen=True)
 class NetworkConfig:
-    width: int = 256
+    width: int = bounded(256, 1)
     blocks: int = 2
-    expansion: int = 1
-    agent_width: int = 64
-    map_width: int = 32
-    heads: int = 4
-    hypotheses: int = 5
+    expansion: int = bounded(1, 1)  # Of the width, inside a block.
+    agent_width: int = bounded(64, 1)
+    map_width: int = bounded(32, 1)
+    heads: int = bounded(4, 1)
+    hypotheses: int = bounded(5, 1)
+    likelihood: Likelihood = "laplace"
+    bottleneck_bits: float = 0.0  # What the encoding may carry in training; 0 for no limit.
 
 
 class SceneEncoder(nn.Module):
@@ -44,10 +49,20 @@ class SceneEncoder(nn.Module):
             query, features.piece_features(ego, observation.pieces), observation.pieces.valid
         )
         state += nn.Dense(config.width, name="context")(jnp.concatenate([agents, road]))
+        if config.bottleneck_bits:
+            state = self._bottleneck(state)
         for _ in range(config.blocks):
             hidden = nn.relu(nn.Dense(config.width * config.expansion)(state))
             state += nn.Dense(config.width, kernel_init=_SMALL)(hidden)
         return state
+
+    def _bottleneck(self, state: Array) -> Array:
+        """n features of unit power carry B bits under white noise of variance 1/(2^(2B/n) - 1)."""
+        state = jax.nn.standardize(state)
+        if not self.has_rng("noise"):
+            return state
+        variance = 1 / (jnp.exp2(2 * self.config.bottleneck_bits / len(state)) - 1)
+        return state + variance**0.5 * jax.random.normal(self.make_rng("noise"), state.shape)
 
 
 _SMALL = nn.initializers.variance_scaling(0.1, "fan_in", "normal")

@@ -85,24 +85,17 @@ def agent_features(ego: Agents, agents: Agents, route: RouteAhead | None) -> Arr
     if route is not None:
         for seconds in (0.0, 2.0):
             x, y = agents.x + agents.vx * seconds, agents.y + agents.vy * seconds
-            along, left = _route_coordinates(route, x, y)
+            along, left = route.coordinates(x, y)
             features += [_squash(along - ego.vx * seconds, 12), _squash(left, 3)]
             features += [1 / (1 + (left / 2) ** 4) * route.valid]
     return _stack(*features)
-
-
-def _route_coordinates(route: RouteAhead, x: Array, y: Array) -> tuple[Array, Array]:
-    nearest = jnp.argmin((x[:, None] - route.x) ** 2 + (y[:, None] - route.y) ** 2, axis=1)
-    point = jax.tree.map(lambda field: field[nearest] if field.ndim else field, route)
-    along, left = geometry.to_local(point, x, y)
-    return jnp.asarray(ROUTE_STATIONS)[nearest] + along, left
 
 
 def piece_features(ego: Agents, pieces: Pieces) -> Array:
     along, left = geometry.to_local(pieces, 0.0, 0.0)
     # The point of each piece that is nearest to the car.
     x, y = geometry.to_world(pieces, jnp.clip(along, -pieces.length / 2, pieces.length / 2), 0.0)
-    clearance = geometry.box_separation(ego, ego._replace(**_as_box(pieces)))
+    clearance = geometry.box_separation(ego, pieces.as_boxes(ego))
     shape = _stack(
         _squash(pieces.x, 10),
         _squash(pieces.y, 6),
@@ -116,11 +109,6 @@ def piece_features(ego: Agents, pieces: Pieces) -> Array:
         _squash(clearance, 1.5) - 1,
     )
     return jnp.concatenate([shape, jax.nn.one_hot(pieces.kind, len(PieceKind))], axis=-1)
-
-
-def _as_box(pieces: Pieces) -> dict[str, Array]:
-    pose = {name: getattr(pieces, name) for name in ("x", "y", "cos", "sin", "length")}
-    return {**pose, "width": 0.0}
 
 
 def _stop_features(speed: Array, distance: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 Shapes: M hypotheses, D outputs; leading axes are free.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from wmdistill.scene.agents import Array
 
 _MIN_LOG_SCALE = -4.0
+
+Likelihood = Literal["laplace", "gaussian"]
 
 
 class Hypotheses(NamedTuple):
@@ -56,6 +58,7 @@ def mhp_nll(
     weight: Array,
     distance_weight: Array,
     relaxation: float = 0.05,
+    likelihood: Likelihood = "laplace",
 ) -> tuple[Array, Array]:
     """The loss, and which hypothesis won.
 
@@ -71,7 +74,11 @@ def mhp_nll(
     chex.assert_shape([location, log_scale], (*logit.shape, target.shape[-1]))
     chex.assert_shape([target, weight, distance_weight], (*logit.shape[:-1], None))
     error = jnp.abs(target[..., None, :] - location)
-    terms = error * jnp.exp(-log_scale) + log_scale + jnp.log(2.0)
+    standardised = error * jnp.exp(-log_scale)
+    if likelihood == "laplace":
+        terms = standardised + log_scale + jnp.log(2.0)
+    else:
+        terms = standardised**2 / 2 + log_scale + jnp.log(2 * jnp.pi) / 2
     share = weight / jnp.maximum(weight.sum(axis=-1, keepdims=True), 1e-6)
     nll = (terms * share[..., None, :]).sum(axis=-1)
     winner = (error * distance_weight[..., None, :]).sum(axis=-1).argmin(axis=-1)

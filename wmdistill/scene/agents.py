@@ -69,15 +69,15 @@ def _blend(average: Array, sample: Array) -> Array:
     return average + _RATE_SMOOTHING * (sample - average)
 
 
-def logged_agents(tracks: Tracks) -> Agents:
-    """All steps of all tracks, as [T, A]. Each state depends on no later one."""
+def logged_boxes(tracks: Tracks) -> Agents:
+    """All steps of all tracks, as [T, A], with their rates left at zero."""
     valid = tracks.valid.T
     position, velocity, size = (
         np.where(valid, values.T, 0).astype(np.float32)
         for values in (tracks.position, tracks.velocity, tracks.size)
     )
     heading = np.where(valid, tracks.heading.T, 0).astype(np.float32)
-    agents = Agents(
+    return Agents(
         *position,
         np.cos(heading),
         np.sin(heading),
@@ -88,6 +88,11 @@ def logged_agents(tracks: Tracks) -> Agents:
         (valid * tracks.kind).astype(np.int8),
         valid,
     )
+
+
+def logged_agents(tracks: Tracks) -> Agents:
+    """The same with their rates. Each state depends on no later one."""
+    agents = logged_boxes(tracks)
     for step in range(1, STEPS):
         rates = with_rates(agents.take(step - 1), agents.take(step))
         agents.acceleration[step], agents.yaw_rate[step] = rates.acceleration, rates.yaw_rate

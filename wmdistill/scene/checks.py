@@ -10,14 +10,19 @@ MAX_MAP_POINTS = 1_000_000
 MAX_DISTANCE = 10_000.0  # From the origin, in metres. float32 still resolves 1 mm there.
 
 
+def check_size(name: str, count: int, limit: int, owner: str = "it") -> None:
+    if count > limit:
+        raise InputError(f"{owner} has {count} {name}; the limit is {limit}")
+
+
 def check_scene(scene: Scene) -> None:
     tracks, road_map, signals = scene.tracks, scene.road_map, scene.signals
-    for name, count, limit in (
-        ("agents", len(tracks.id), MAX_AGENTS),
-        ("map points", len(road_map.points), MAX_MAP_POINTS),
-    ):
-        if count > limit:
-            raise InputError(f"scene {scene.id} has {count} {name}; the limit is {limit}")
+    check_size("agents", len(tracks.id), MAX_AGENTS, f"scene {scene.id}")
+    check_size("map points", len(road_map.points), MAX_MAP_POINTS, f"scene {scene.id}")
+    if len(np.unique(tracks.id)) < len(tracks.id):
+        raise InputError(f"scene {scene.id} has two tracks with one id")
+    if (signals.lane >= len(road_map.id)).any():
+        raise InputError(f"scene {scene.id} has a signal for a lane that its map lacks")
     for name, values in (
         ("track position", tracks.position),
         ("track heading", tracks.heading),

@@ -1,6 +1,7 @@
 """Plane geometry on poses and boxes. Everything broadcasts.
 
-There is no matrix product here, so results are full float32 on every back end.
+There is no matrix product here, so results are full float32 on every back end. The tests for
+contact stay in NumPy when they are given NumPy arrays.
 """
 
 from typing import Any
@@ -50,26 +51,37 @@ def norm(x: Array, y: Array) -> Array:
 
 def box_separation(a: Agents, b: Agents) -> Array:
     """The widest gap along any of the four box axes: negative exactly when the boxes overlap."""
-    cos, sin = map(jnp.abs, vector_to_local(a, b.cos, b.sin))
+    cos, sin = map(abs, vector_to_local(a, b.cos, b.sin))
 
     def widest_gap(own: Agents, other: Agents) -> Array:
         ahead, left = to_local(own, other.x, other.y)
-        return jnp.maximum(
-            jnp.abs(ahead) - (own.length + other.length * cos + other.width * sin) / 2,
-            jnp.abs(left) - (own.width + other.length * sin + other.width * cos) / 2,
+        return _larger(
+            abs(ahead) - (own.length + other.length * cos + other.width * sin) / 2,
+            abs(left) - (own.width + other.length * sin + other.width * cos) / 2,
         )
 
-    return jnp.maximum(widest_gap(a, b), widest_gap(b, a))
+    return _larger(widest_gap(a, b), widest_gap(b, a))
 
 
-def box_touches_segment(box: Agents, x0: Array, y0: Array, x1: Array, y1: Array) -> Array:
+def _larger(a: Array, b: Array) -> Array:
+    return (a + b).__array_namespace__().maximum(a, b)
+
+
+def boxes_collide(a: Agents, b: Agents) -> Array:
+    return (abs(a.z - b.z) <= LEVEL_HEIGHT) & (box_separation(a, b) < 0)
+
+
+def box_touches_edge(box: Agents, start: Array, end: Array) -> Array:
+    """For segments from `start` to `end`, each of them (x, y, z)."""
+    (x0, y0, z0), (x1, y1, z1) = start, end
     ahead, left = to_local(box, (x0 + x1) / 2, (y0 + y1) / 2)
     half_ahead, half_left = vector_to_local(box, (x1 - x0) / 2, (y1 - y0) / 2)
-    across = jnp.abs(ahead * half_left - left * half_ahead)
+    across = abs(ahead * half_left - left * half_ahead)
     return (
-        (jnp.abs(ahead) <= box.length / 2 + jnp.abs(half_ahead))
-        & (jnp.abs(left) <= box.width / 2 + jnp.abs(half_left))
-        & (across <= (box.length * jnp.abs(half_left) + box.width * jnp.abs(half_ahead)) / 2)
+        (abs(ahead) <= box.length / 2 + abs(half_ahead))
+        & (abs(left) <= box.width / 2 + abs(half_left))
+        & (across <= (box.length * abs(half_left) + box.width * abs(half_ahead)) / 2)
+        & (abs((z0 + z1) / 2 - box.z) <= LEVEL_HEIGHT)
     )
 
 

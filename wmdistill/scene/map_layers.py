@@ -10,7 +10,7 @@ import numpy as np
 from flax import struct
 
 from wmdistill.scene import polylines, ragged
-from wmdistill.scene.agents import Array
+from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.scene import FeatureKind, LaneType, LineType, RoadMap
 from wmdistill.scene.spatial_index import SceneGrid, SpatialIndex, grid_nearest
 
@@ -43,6 +43,11 @@ class Pieces(NamedTuple):
     length: Array
     kind: Array  # PieceKind
     valid: Array
+
+    def as_boxes(self, like: Agents) -> Agents:
+        """Boxes of no width, for `box_separation`."""
+        pose = {name: getattr(self, name) for name in ("x", "y", "cos", "sin", "length")}
+        return like._replace(**pose, width=0.0)
 
 
 class Layer(NamedTuple):

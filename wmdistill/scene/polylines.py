@@ -96,3 +96,20 @@ def subdivide(segments: Segments, longest: float) -> Segments:
     stride = (whole.end - whole.start) / np.repeat(parts, parts)[:, None]
     start = whole.start + stride * ranges(np.zeros_like(parts), parts)[:, None]
     return Segments(start.astype(np.float32), (start + stride).astype(np.float32), whole.feature)
+
+
+def resample(points: np.ndarray, count: int) -> np.ndarray:
+    """`count` points at equal distances, from the first to the last."""
+    stations = arc_lengths(points)
+    return interpolate(np.linspace(0, stations[-1], count), stations, points)
+
+
+def headings(points: np.ndarray) -> np.ndarray:
+    """The direction at each point, unwrapped."""
+    dx, dy = np.gradient(points[:, :2], axis=0).T
+    return np.unwrap(np.arctan2(dy, dx))
+
+
+def shifted_left(points: np.ndarray, distance: float | np.ndarray) -> np.ndarray:
+    heading = headings(points)
+    return points + np.column_stack([-np.sin(heading) * distance, np.cos(heading) * distance])

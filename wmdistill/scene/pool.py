@@ -9,6 +9,7 @@ from flax import struct
 
 from wmdistill.scene import map_layers, polylines, ragged
 from wmdistill.scene.agents import Array, logged_agents
+from wmdistill.scene.episodes import is_episode
 from wmdistill.scene.log import MIN_SIGNAL_SLOTS, Log, SceneLog, run_ends
 from wmdistill.scene.map_layers import MapLayer
 from wmdistill.scene.road_edges import RoadEdges, index_edges
@@ -33,6 +34,8 @@ class IndexedScene(NamedTuple):
     id: str
     origin: np.ndarray
     track_ids: np.ndarray  # [A]
+    track_names: np.ndarray  # [A]
+    is_episode: np.ndarray  # [A]
     log: SceneLog
     lanes: tuple[np.ndarray, SceneGrid]
     edges: tuple[np.ndarray, SceneGrid]
@@ -49,7 +52,7 @@ def moving_vehicles(tracks: Tracks) -> np.ndarray:
     return np.flatnonzero((tracks.kind == AgentKind.VEHICLE) & (travel >= _MIN_TRAVEL))
 
 
-def index_scene(scene: Scene, cars: Sequence[int] | None = None) -> IndexedScene:
+def index_scene(scene: Scene, cars: np.ndarray | None = None) -> IndexedScene:
     """`cars` are the tracks that get routes: by default, every vehicle that moves."""
     driven = moving_vehicles(scene.tracks) if cars is None else np.asarray(cars, int)
     agents = logged_agents(scene.tracks)
@@ -58,6 +61,8 @@ def index_scene(scene: Scene, cars: Sequence[int] | None = None) -> IndexedScene
         id=scene.id,
         origin=scene.origin,
         track_ids=scene.tracks.id,
+        track_names=np.array(scene.track_names or scene.tracks.id, str),
+        is_episode=is_episode(scene.tracks),
         log=SceneLog(agents, run_ends(agents), scene.signals.state.T.astype(np.int8)),
         lanes=map_layers.index_layer(scene.road_map, map_layers.LANES),
         edges=map_layers.index_layer(scene.road_map, map_layers.EDGES),
@@ -116,6 +121,7 @@ class Pool(NamedTuple):
     roads: Roads
     log: Log
     cars: Cars
+    car_rows: ragged.Rows  # Each scene's cars.
 
 
 def join_scenes(scenes: Sequence[IndexedScene]) -> Pool:
@@ -129,4 +135,5 @@ def join_scenes(scenes: Sequence[IndexedScene]) -> Pool:
         signal_rows=signal_rows,
     )
     cars = [Cars(np.full_like(s.cars, row), s.cars, s.routes) for row, s in enumerate(scenes)]
-    return Pool(roads, Log.join([s.log for s in scenes]), ragged.concatenate(cars))
+    car_rows = ragged.Rows.of([len(s.cars) for s in scenes], 1)
+    return Pool(roads, Log.join([s.log for s in scenes]), ragged.concatenate(cars), car_rows)

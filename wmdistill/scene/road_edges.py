@@ -12,14 +12,18 @@ from wmdistill.scene.scene import FeatureKind, RoadMap
 from wmdistill.scene.spatial_index import SceneGrid, SpatialIndex, grid_within
 
 _RUN = 8  # Segments that are stored and indexed together.
-_LONGEST_SEGMENT = 0.75
+LONGEST_SEGMENT = 0.75
+
+
+def edge_segments(road_map: RoadMap) -> polylines.Segments:
+    features = np.flatnonzero(road_map.kind == FeatureKind.ROAD_EDGE)
+    segments = polylines.map_segments(road_map, features)
+    return polylines.subdivide(segments.take(segments.length > 0), LONGEST_SEGMENT)
 
 
 def index_edges(road_map: RoadMap, box_radius: float) -> tuple[np.ndarray, SceneGrid]:
     """Runs of edge points [N, 3, run + 1], and a grid for boxes of up to `box_radius`."""
-    features = np.flatnonzero(road_map.kind == FeatureKind.ROAD_EDGE)
-    segments = polylines.map_segments(road_map, features)
-    segments = polylines.subdivide(segments.take(segments.length > 0), _LONGEST_SEGMENT)
+    segments = edge_segments(road_map)
     _, first, counts = np.unique(segments.feature, return_index=True, return_counts=True)
     runs = -(-counts // _RUN)
     run_start = np.repeat(first, runs) + _RUN * polylines.ranges(np.zeros_like(runs), runs)
@@ -44,7 +48,6 @@ class RoadEdges(struct.PyTreeNode):
     def crossed_by(self, scene: Array, box: Agents) -> Array:
         """Whether one box touches an edge on its own level."""
         items, listed = self.index.candidates(scene, box.x, box.y)
-        x, y, z = jnp.moveaxis(self.runs[items], 1, 0)
-        touches = geometry.box_touches_segment(box, x[:, :-1], y[:, :-1], x[:, 1:], y[:, 1:])
-        level = jnp.abs((z[:, :-1] + z[:, 1:]) / 2 - box.z) <= geometry.LEVEL_HEIGHT
-        return (touches & level & listed[:, None]).any()
+        points = jnp.moveaxis(self.runs[items], 1, 0)
+        touches = geometry.box_touches_edge(box, points[..., :-1], points[..., 1:])
+        return (touches & listed[:, None]).any()

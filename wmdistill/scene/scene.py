@@ -5,6 +5,7 @@ Units: metres, seconds, radians. Positions are float32 offsets from `Scene.origi
 """
 
 import enum
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
@@ -116,3 +117,11 @@ class Scene(NamedTuple):
     tracks: Tracks
     road_map: RoadMap
     signals: Signals
+    track_names: tuple[str, ...] = ()  # [A], from a source whose ids need not be numbers.
+
+    def digest(self) -> bytes:
+        """It changes with anything that training or scoring could tell apart."""
+        digest = hashlib.sha256(self.id.encode())
+        for array in (self.origin, *self.tracks, *self.road_map, *self.signals):
+            digest.update(np.ascontiguousarray(array))
+        return digest.digest()

@@ -32,12 +32,8 @@ def check_contacts(
     roads: Roads, scene: Array, agents: Agents, own: Array, car: Agents, watchlist: Watchlist
 ) -> tuple[Watchlist, Contacts]:
     """Tests `car`, which is agent `own`, against every agent and every road edge."""
-    overlaps = (
-        agents.valid
-        & (jnp.arange(len(agents.x)) != own)
-        & (jnp.abs(agents.z - car.z) <= geometry.LEVEL_HEIGHT)
-        & (geometry.box_separation(car, agents) < 0)
-    )
+    others = agents.valid & (jnp.arange(len(agents.x)) != own)
+    overlaps = others & geometry.boxes_collide(car, agents)
     excused = watchlist.excused | (overlaps & ~watchlist.seen)
     hits = overlaps & ~excused
     ahead, _ = geometry.to_local(car, agents.x, agents.y)

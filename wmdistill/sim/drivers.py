@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import Agents, Array, with_rates
 from wmdistill.scene.log import Log
 from wmdistill.scene.pool import Roads
+from wmdistill.scene.scene import DT
 from wmdistill.sim import vehicle
 from wmdistill.sim.anchors import logged_anchor
+from wmdistill.sim.logged_drive import LoggedDrive
 from wmdistill.sim.observation import Observation
 from wmdistill.sim.protocols import Policy, Teacher
 from wmdistill.sim.vehicle import Action, Actuators, VehicleNoise
@@ -47,11 +49,13 @@ def drive(seat: Seat, action: Action) -> Agents:
 class PolicyDriver(struct.PyTreeNode):
     policy: Policy
     noise: VehicleNoise = struct.field(pytree_node=False, default=vehicle.IDEAL)
+    extreme: bool = struct.field(pytree_node=False, default=False)
 
     def init(self, car: Agents, key: Array) -> Any:
         policy_key, vehicle_key = jax.random.split(key)
         held = Action(jnp.zeros(()), jnp.zeros(()))
-        return self.policy.init(policy_key), held, Actuators.draw(self.noise, car, vehicle_key)
+        actuators = Actuators.draw(self.noise, car, vehicle_key, self.extreme)
+        return self.policy.init(policy_key), held, actuators
 
     def step(self, carry: Any, seat: Seat, key: Array) -> tuple[Any, Agents]:
         memory, command, actuators = carry
@@ -97,3 +101,21 @@ class LogDriver(struct.PyTreeNode):
     def step(self, carry: Any, seat: Seat, key: Array) -> tuple[Any, Agents]:
         logged = self.log.state(seat.scene, seat.agent, seat.step + 1)
         return carry, logged._replace(length=seat.car.length, width=seat.car.width)
+
+
+class BrakingDriver(struct.PyTreeNode):
+    """Brakes to a stop along the logged path, to show whether the traffic behind reacts."""
+
+    log: Log
+    braking: float = 3.0  # m/s²
+
+    def init(self, car: Agents, key: Array) -> Any:
+        return jnp.zeros(())
+
+    def step(self, carry: Any, seat: Seat, key: Array) -> tuple[Any, Agents]:
+        drive = LoggedDrive.of(self.log, seat.scene, seat.agent, seat.step - seat.elapsed)
+        speed = jnp.maximum(seat.car.speed - self.braking * DT, 0)
+        station = carry + speed * DT
+        pose = drive.pose_at(station, 0.0, 0.0)
+        moved = seat.car._replace(**pose._asdict(), vx=speed * pose.cos, vy=speed * pose.sin)
+        return station, follow_ground(seat.roads, seat.scene, with_rates(seat.car, moved))

@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wmdistill.errors import InputError
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import World
 from wmdistill.scene.map_layers import EDGES, LANES, MARKINGS, Pieces
-from wmdistill.scene.pool import Roads
+from wmdistill.scene.pool import Pool, Roads, index_scene, join_scenes
 from wmdistill.scene.routes import ROUTE_POINTS, ROUTE_SPACING, Route
+from wmdistill.scene.scene import PRESENT, STEPS, Scene
 
 VISIBLE_AGENTS = 16
 VISIBLE_SIGNALS = 3
@@ -47,6 +49,12 @@ class RouteAhead(NamedTuple):
     stop_sign_distance: Array
     valid: Array
 
+    def coordinates(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """How far points [N] are along the route from the car, and to its left."""
+        nearest = jnp.argmin((x[:, None] - self.x) ** 2 + (y[:, None] - self.y) ** 2, axis=1)
+        along, left = geometry.to_local(_route_points(self, nearest), x, y)
+        return jnp.asarray(ROUTE_STATIONS)[nearest] + along, left
+
 
 class Observation(NamedTuple):
     """Entries that are not `valid` hold zeros."""
@@ -71,6 +79,21 @@ def observe(
     )
 
 
+def observe_scene(scene: Scene, track_id: int, step: int = PRESENT) -> Observation:
+    """What the driver of one logged track sees at one step."""
+    rows = np.flatnonzero(scene.tracks.id == track_id)
+    if not (len(rows) and 0 <= step < STEPS and scene.tracks.valid[rows[0], step]):
+        raise InputError(f"scene {scene.id} has no track {track_id} at step {step}")
+    observation: Observation = _observe_first_car(join_scenes([index_scene(scene, rows[:1])]), step)
+    return observation
+
+
+@jax.jit
+def _observe_first_car(pool: Pool, step: Array) -> Observation:
+    scene, agent, route = jax.tree.map(lambda field: field[0], pool.cars)
+    return observe(pool.roads, scene, pool.log.world(scene, step), agent, route)
+
+
 def _masked(entries: Any, valid: Array) -> Any:
     entries = entries._replace(valid=valid)
     return jax.tree.map(lambda field: jnp.where(valid, field, jnp.zeros_like(field)), entries)
@@ -87,10 +110,15 @@ def remoteness(ego: Agents, agents: Agents) -> tuple[Array, Array]:
     return distance, geometry.closest_approach(ego, agents, 4.0)[1] + 0.4 * distance
 
 
-def _nearby_agents(agents: Agents, own: Array, ego: Agents) -> Agents:
+def rank_agents(agents: Agents, own: Array, ego: Agents) -> tuple[Array, Array]:
+    """Scores, -inf for an empty place, and the agents that a driver sees: the most pressing first."""
     distance, rank = remoteness(ego, agents)
     others = agents.valid & (jnp.arange(len(distance)) != own) & (distance < SIGHT)
-    score, chosen = jax.lax.top_k(jnp.where(others, -rank, -jnp.inf), VISIBLE_AGENTS)
+    return jax.lax.top_k(jnp.where(others, -rank, -jnp.inf), VISIBLE_AGENTS)
+
+
+def _nearby_agents(agents: Agents, own: Array, ego: Agents) -> Agents:
+    score, chosen = rank_agents(agents, own, ego)
     local = geometry.agents_to_local(ego, agents.take(chosen))
     return _masked(local, (score > -jnp.inf) & _on_level(local))
 
@@ -122,7 +150,7 @@ def locate_on_route(route: Route, car: Agents) -> tuple[Array, Array]:
     return nearest * ROUTE_SPACING + along, left
 
 
-def _route_points(route: Route, index: Array) -> Route:
+def _route_points(route: Route | RouteAhead, index: Array) -> Any:
     return route._replace(
         x=route.x[index], y=route.y[index], cos=route.cos[index], sin=route.sin[index]
     )

@@ -7,6 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import World
 from wmdistill.scene.pool import Pool, Roads
@@ -45,6 +46,14 @@ def with_cars(episode: Episode, cars: Agents) -> Episode:
     """The episode with its driven cars [N] starting elsewhere."""
     agents = episode.history.agents.put((-1, episode.driven), cars)
     return episode._replace(history=episode.history._replace(agents=agents))
+
+
+def sidestep(car: Agents, left: Array, turn: Array) -> Agents:
+    """The car moved `left` metres sideways, and turned by `turn` radians."""
+    x, y = geometry.to_world(car, 0.0, left)
+    cos, sin = geometry.rotate(jnp.cos(turn), jnp.sin(turn), car.cos, car.sin)
+    vx, vy = geometry.rotate(jnp.cos(turn), jnp.sin(turn), car.vx, car.vy)
+    return car._replace(x=x, y=y, cos=cos, sin=sin, vx=vx, vy=vy)
 
 
 def rollout(

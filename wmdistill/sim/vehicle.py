@@ -72,13 +72,15 @@ class Actuators(NamedTuple):
     output: Array
 
     @classmethod
-    def draw(cls, noise: VehicleNoise, car: Agents, key: Array) -> "Actuators":
+    def draw(cls, noise: VehicleNoise, car: Agents, key: Array, extreme: bool) -> "Actuators":
+        """An `extreme` one has the longest delay and lag, and gains and bias at either limit."""
         longest = round(noise.delay / DT)
-        delay, lag, bias, *gains = jax.random.uniform(key, (5,))
+        shares = jax.random.uniform(key, (5,))
+        delay, lag, bias, *gains = shares.round().at[:2].set(1.0) if extreme else shares
         # They start out doing what the car is doing.
         doing = jnp.stack([car.acceleration, car.yaw_rate / jnp.maximum(car.speed, 1.0)])
         return cls(
-            delay=(delay * (longest + 1)).astype(jnp.int32),
+            delay=jnp.minimum(delay * (longest + 1), longest).astype(jnp.int32),
             response=1 - jnp.exp(-DT / jnp.maximum(lag * noise.lag, 1e-6)),
             gain=1 + noise.gain * (2 * jnp.stack(gains) - 1),
             lateral_bias=noise.lateral_bias * (2 * bias - 1),

@@ -15,13 +15,14 @@ from wmdistill.scene.agents import Array
 from wmdistill.sim.anchors import logged_anchor
 from wmdistill.sim.contacts import Watchlist, check_contacts
 from wmdistill.sim.drivers import PolicyDriver
-from wmdistill.sim.observation import mirror
+from wmdistill.sim.logged_drive import LoggedDrive
 from wmdistill.sim.protocols import PLAN_STEPS, Teacher, Traffic
 from wmdistill.sim.rollout import Transition, rollout, start_episode, with_cars
 from wmdistill.sim.traffic import LogReplay
 from wmdistill.sim.vehicle import VehicleNoise
-from wmdistill.training.objective import Metrics, PlannerObjective, random_side
-from wmdistill.training.recovery import Displacement, LoggedDrive, displace
+from wmdistill.training.objective import Metrics, PlannerObjective
+from wmdistill.training.recovery import Displacement, displace
+from wmdistill.training.refinement import RefinementConfig, futures_nearby, refine
 from wmdistill.training.samples import TrainingPool
 
 _MIN_ANCHOR_TIME = 0.95  # Where the track ends sooner than this, the teacher has no goal to go by.
@@ -34,30 +35,34 @@ class DistillationConfig:
     traffic: Literal["world_model", "log"] = "world_model"
     learned_traffic: TrafficConfig = TrafficConfig()
     vehicle: VehicleNoise = VehicleNoise()
+    refinement: RefinementConfig = RefinementConfig()
     start_noise: float = 1.0  # Scales the displacement that a rollout starts with.
     max_stray: float = 12.0  # Metres from the logged car, past which a state is not learned from.
     failure_weight: float = 1.0
     failure_steps: int = 25
+    along_noise: float = 0.5
+    speed_noise: float = 0.5
 
 
 class Distillation(PlannerObjective):
     teacher: Teacher
     world_model: WorldModel
     config: DistillationConfig = struct.field(pytree_node=False)
-    mirror_share: float = struct.field(pytree_node=False)
 
     @property
     def updates(self) -> int:
         return self.config.rollout_steps
 
     def collect(self, params: Any, data: TrainingPool, key: Array) -> tuple[Example, Metrics]:
-        config, (roads, log, _) = self.config, data.pool
-        keys = jax.random.split(key, 5)
+        config, (roads, log, *_) = self.config, data.pool
+        keys = jax.random.split(key, 4)
         car, step = data.rollout_starts.draw(keys[0])
         episode = start_episode(data.pool, car[None], step)
         drive = LoggedDrive.of(log, episode.scene, episode.driven[0], step)
         along, speed, across, heading = config.start_noise * jax.random.normal(keys[1], (4,))
-        by = Displacement(0.5 * along, 0.5 * speed, 0.25 * across, 0.02 * heading)
+        by = Displacement(
+            config.along_noise * along, config.speed_noise * speed, 0.25 * across, 0.02 * heading
+        )
         episode = with_cars(episode, jax.tree.map(lambda field: field[None], displace(drive, by)))
 
         def record(watchlist: Watchlist, step: Transition) -> tuple[Watchlist, Any]:
@@ -71,7 +76,12 @@ class Distillation(PlannerObjective):
                 roads, seat.scene, step.after.agents, seat.agent, step.moved, watchlist
             )
             target = self.teacher.plan(seat.observation, anchor)
-            return watchlist, (seat.observation, target, anchor.time, stray, contacts)
+            if config.refinement.agent_cost or config.refinement.edge_cost:
+                others = futures_nearby(log, seat, step.before)
+                target = refine(target, seat.observation, others, config.refinement)
+            lost = (anchor.time < _MIN_ANCHOR_TIME) | (stray > config.max_stray)
+            lost |= seat.step > data.last_lesson[car]
+            return watchlist, (seat.observation, target, lost, stray, contacts)
 
         driver = PolicyDriver(Student(params, self.network), config.vehicle)
         traffic: Traffic = LogReplay(log)
@@ -79,9 +89,9 @@ class Distillation(PlannerObjective):
             traffic = LearnedTraffic(self.world_model, log, config.learned_traffic)
         watchlist = Watchlist.of(episode.history)
         kept = rollout(roads, episode, driver, traffic, self.updates, keys[2], record, watchlist)
-        observation, target, time, stray, contacts = jax.tree.map(lambda field: field[0], kept)
+        observation, target, lost, stray, contacts = jax.tree.map(lambda field: field[0], kept)
 
-        guided = jnp.cumsum((time < _MIN_ANCHOR_TIME) | (stray > config.max_stray)) == 0
+        guided = jnp.cumsum(lost) == 0
         collided, off_road = guided & contacts.collision, guided & contacts.off_road
         usable = guided & (jnp.cumsum(collided) == 0)
         failed = collided | off_road
@@ -92,11 +102,8 @@ class Distillation(PlannerObjective):
         examples = Example(observation, None, target, known, weight)
         # Each update takes one state from each rollout, from a different moment in each.
         order = jax.random.permutation(keys[3], self.updates)
-        sides = jax.vmap(random_side, (0, None))(
-            jax.random.split(keys[4], self.updates), self.mirror_share
-        )
         one = jnp.ones(())
-        return jax.vmap(mirror)(jax.tree.map(lambda field: field[order], examples), sides), {
+        return jax.tree.map(lambda field: field[order], examples), {
             "rollout/collision_rate": (collided.any() * one, one),
             "rollout/off_road_rate": (off_road.any() * one, one),
             "rollout/distance_from_log": ((stray * guided).sum(), guided.sum() * one),

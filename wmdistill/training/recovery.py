@@ -12,8 +12,8 @@ import numpy as np
 
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
-from wmdistill.scene.log import Log
 from wmdistill.scene.scene import DT, STEPS
+from wmdistill.sim.logged_drive import LoggedDrive, Pose
 from wmdistill.sim.protocols import PLAN_STEPS, Plan, Target
 from wmdistill.sim.vehicle import MAX_BRAKING, MAX_CURVATURE, REAR_AXLE, Action
 
@@ -41,51 +41,6 @@ class Obstacle(NamedTuple):
     present: Array
 
 
-class _Pose(NamedTuple):
-    x: Array
-    y: Array
-    cos: Array
-    sin: Array
-
-
-class LoggedDrive(NamedTuple):
-    """The unbroken run of one track around one step."""
-
-    states: Agents  # [T]; outside the run, its first or last state
-    stations: Array  # [T], metres along the path, 0 at `step`
-    step: Array
-    end: Array
-
-    @classmethod
-    def of(cls, log: Log, scene: Array, agent: Array, step: Array) -> "LoggedDrive":
-        end = log.run_end(scene, agent, step)
-        first = jnp.argmax(log.run_end(scene, agent, jnp.arange(STEPS)) == end)
-        states = log.state(scene, agent, jnp.clip(jnp.arange(STEPS), first, end))
-        forward = jnp.diff(states.x) * states.cos[1:] + jnp.diff(states.y) * states.sin[1:]
-        stations = jax.lax.cummax(jnp.cumsum(jnp.append(0.0, forward)))
-        return cls(states, stations - stations[step], step, end)
-
-    @property
-    def now(self) -> Agents:
-        return self.states.take(self.step)
-
-    def pose_at(self, station: Array, across: Array | float, heading: Array | float) -> _Pose:
-        """Beside the path, which goes straight on past its ends. The rear axle is `across` from it."""
-        index = jnp.clip((self.stations <= station[..., None]).sum(axis=-1) - 1, 0, STEPS - 2)
-        before, after = self.states.take(index), self.states.take(index + 1)
-        along, length = station - self.stations[index], self.stations[index + 1] - self.stations[index]
-        share = jnp.clip(along / (length + 1e-6), 0, 1)
-        path = _Pose(*(a + share * (b - a) for a, b in zip(_pose(before), _pose(after), strict=True)))
-        axle = REAR_AXLE * self.now.length
-        cos, sin = jnp.cos(heading), jnp.sin(heading)
-        x, y = geometry.to_world(path, along - share * length + axle * (cos - 1), across + axle * sin)
-        return _Pose(x, y, *geometry.rotate(cos, sin, path.cos, path.sin))
-
-
-def _pose(agents: Agents) -> _Pose:
-    return _Pose(agents.x, agents.y, agents.cos, agents.sin)
-
-
 def displace(drive: LoggedDrive, by: Displacement) -> Agents:
     """The logged state, moved."""
     now = drive.now
@@ -107,13 +62,13 @@ def recovery_target(
     seconds: Array | float = 3.0,
     obstacle: Obstacle | None = None,
 ) -> tuple[Target, Array]:
-    """What to do from `displace(drive, by)` to rejoin the log in `seconds`, and which steps are known."""
+    """How to rejoin the log in `seconds` from `displace(drive, by)`, and which steps are known."""
     start = displace(drive, by)
     steps = jnp.minimum(drive.step + jnp.arange(_SPAN + 1), STEPS - 1)
     logged, logged_station = drive.states.take(steps), drive.stations[steps]
     lead, speed = _speed_profile(logged.speed, logged_station, by, start.speed, seconds, obstacle)
 
-    def pose_after(travel: Array) -> _Pose:
+    def pose_after(travel: Array) -> Pose:
         # A cubic that takes the sideways error and its slope to zero.
         distance = jnp.maximum(2.2 * start.speed, 10.0)
         u = jnp.clip(travel / distance, 0, 1)
@@ -125,7 +80,9 @@ def recovery_target(
     # What the log does off its own path (jitter, reversing, turning on the spot) is kept.
     planned = pose_after((logged_station + lead)[PLAN_STEPS] - by.along)
     on_path, truth = drive.pose_at(logged_station[PLAN_STEPS], 0.0, 0.0), logged.take(PLAN_STEPS)
-    x, y = geometry.to_local(start, planned.x + truth.x - on_path.x, planned.y + truth.y - on_path.y)
+    x, y = geometry.to_local(
+        start, planned.x + truth.x - on_path.x, planned.y + truth.y - on_path.y
+    )
     turn = geometry.vector_to_local(on_path, truth.cos, truth.sin)
     cos, sin = geometry.vector_to_local(start, *geometry.rotate(*turn, planned.cos, planned.sin))
     plan = Plan(x, y, jnp.arctan2(sin, cos), speed[PLAN_STEPS])
@@ -137,7 +94,7 @@ def recovery_target(
     return Target(plan, action), drive.step + PLAN_STEPS <= drive.end
 
 
-def _arc_to(start: Agents, aim: _Pose) -> Array:
+def _arc_to(start: Agents, aim: Pose) -> Array:
     """The curvature of the arc that takes the rear axle to where it is at `aim`."""
     axle = REAR_AXLE * start.length
     x, y = geometry.to_local(start, *geometry.to_world(aim, -axle, 0.0))
@@ -154,14 +111,18 @@ def _speed_profile(
 ) -> tuple[Array, Array]:
     """How far ahead of the log the plan is, and its speed, at each step."""
 
-    def tick(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def tick(
+        carry: tuple[Array, Array], step: Array
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         lead, speed = carry
         surplus, left = speed - logged_speed[step], jnp.maximum(seconds - step * DT, 1.5)
         correction = jnp.clip(-6 * lead / left**2 - 4 * surplus / left, *_CORRECTION)
         catch_up = jnp.minimum(surplus + correction * DT, jnp.maximum(surplus, _MAX_CATCH_UP))
         wanted = logged_speed[step + 1] + catch_up
         if obstacle is not None:
-            safe = _safe_speed(obstacle, (step + 1) * DT, logged_station[step + 1] + lead - by.along)
+            safe = _safe_speed(
+                obstacle, (step + 1) * DT, logged_station[step + 1] + lead - by.along
+            )
             wanted = jnp.minimum(wanted, jnp.maximum(safe, speed - MAX_BRAKING * DT))
         wanted = jnp.maximum(wanted, jnp.minimum(logged_speed[step + 1], 0))
         lead += (surplus + wanted - logged_speed[step + 1]) / 2 * DT

@@ -12,14 +12,15 @@ from jax.sharding import Mesh, PartitionSpec
 
 from wmdistill import sharding
 from wmdistill.scene.agents import Array
+from wmdistill.settings import bounded
 from wmdistill.training.objective import Metrics, Objective
 from wmdistill.training.samples import TrainingPool
 
 
 @dataclasses.dataclass(frozen=True)
 class OptimiserConfig:
-    steps: int = 10_000  # Updates.
-    batch_size: int = 256  # Over all devices.
+    steps: int = bounded(10_000, 1)  # Updates.
+    batch_size: int = bounded(256, 1)  # Over all devices.
     learning_rate: float = 1.5e-3  # The peak of a cosine schedule with a short warm-up.
     weight_decay: float = 0.05
     gradient_clip: float = 2.0
@@ -52,21 +53,24 @@ def initial_state(params: Any, config: OptimiserConfig, mesh: Mesh) -> TrainStat
 
 
 def update(
-    objective: Objective, config: OptimiserConfig, state: TrainState, examples: Any
+    objective: Objective, config: OptimiserConfig, state: TrainState, batch: tuple[Any, Array]
 ) -> tuple[TrainState, Metrics]:
-    """One step, from this device's share of the batch. The metrics are of that share."""
+    """One step, from this device's share of the examples and their keys. The metrics are of that share."""
 
     def loss(params: Any) -> tuple[Array, Metrics]:
-        losses, metrics = jax.vmap(objective.loss, (None, 0))(params, examples)
+        losses, metrics = jax.vmap(objective.loss, (None, 0, 0))(params, *batch)
         return losses.sum() / config.batch_size, jax.tree.map(jnp.sum, metrics)
 
     gradients, metrics = jax.grad(loss, has_aux=True)(state.params)
     gradients = jax.lax.psum(gradients, sharding.DATA)
     changes, optimiser = _optimiser(config).update(gradients, state.optimiser, state.params)
     metrics["gradient_norm"] = optax.tree.norm(gradients), jnp.ones(())
-    return TrainState(state.step + 1, optax.apply_updates(state.params, changes), optimiser), metrics
+    return TrainState(
+        state.step + 1, optax.apply_updates(state.params, changes), optimiser
+    ), metrics
 
 
+@functools.cache
 def compile_round(
     config: OptimiserConfig, mesh: Mesh
 ) -> Callable[[TrainState, Objective, TrainingPool, Array], tuple[TrainState, Metrics]]:
@@ -77,9 +81,11 @@ def compile_round(
     ) -> tuple[TrainState, Metrics]:
         # Keys depend on the place in the whole batch, so the number of devices does not matter.
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, state.step), entries)
+        keys = jax.vmap(lambda own: jax.random.split(own, 1 + objective.updates), out_axes=1)(keys)
         collect = functools.partial(objective.collect, state.params, data)
-        examples, collected = jax.vmap(collect, out_axes=(1, 0))(keys)
-        state, learned = jax.lax.scan(functools.partial(update, objective, config), state, examples)
+        examples, collected = jax.vmap(collect, out_axes=(1, 0))(keys[0])
+        learn = functools.partial(update, objective, config)
+        state, learned = jax.lax.scan(learn, state, (examples, keys[1:]))
         return state, jax.lax.psum(jax.tree.map(jnp.sum, collected | learned), sharding.DATA)
 
     def whole_round(*shared: Any) -> Any:

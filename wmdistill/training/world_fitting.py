@@ -5,7 +5,6 @@ teach and to react meets both. So logged states are displaced, and some get an o
 """
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +13,13 @@ from flax import struct
 from wmdistill.models.planner import Example
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.scene import DT, AgentKind
+from wmdistill.settings import bounded
 from wmdistill.sim.anchors import keep_anchor, logged_anchor
-from wmdistill.sim.observation import mirror, observe
-from wmdistill.training.objective import Metrics, PlannerObjective, random_side
+from wmdistill.sim.logged_drive import LoggedDrive
+from wmdistill.sim.observation import Observation, observe
+from wmdistill.training.objective import LogObjective
 from wmdistill.training.recovery import (
     Displacement,
-    LoggedDrive,
     Obstacle,
     displace,
     recovery_target,
@@ -33,21 +33,17 @@ _ANCHOR_STEPS = (10.0, 60.0)  # Drawn log-uniformly.
 class FittingConfig:
     """Shares of the examples."""
 
-    unanchored: float = 0.2
-    displaced: float = 0.75
-    obstructed: float = 0.15
+    unanchored: float = bounded(0.2, 0, 1)
+    displaced: float = bounded(0.75, 0, 1)
+    obstructed: float = bounded(0.15, 0, 1)
+    noisy_context: float = bounded(0.0, 0, 1)  # Noise-level augmentation; the paper has 0.3.
 
 
-class WorldFitting(PlannerObjective):
+class WorldFitting(LogObjective):
     config: FittingConfig = struct.field(pytree_node=False)
-    updates = 10
 
-    def collect(self, params: Any, data: TrainingPool, key: Array) -> tuple[Example, Metrics]:
-        keys = jax.random.split(key, self.updates)
-        return jax.lax.map(lambda own: self._example(data, own), keys), {}
-
-    def _example(self, data: TrainingPool, key: Array) -> Example:
-        roads, log, _ = data.pool
+    def example(self, data: TrainingPool, key: Array) -> Example:
+        roads, log, *_ = data.pool
         keys = jax.random.split(key, 5)
         scene, agent, step = data.agent_steps.draw(keys[0])
         drive = LoggedDrive.of(log, scene, agent, step)
@@ -82,8 +78,20 @@ class WorldFitting(PlannerObjective):
         ahead = (shortest * (longest / shortest) ** reach).astype(jnp.int32)
         anchor = keep_anchor(logged_anchor(log, scene, agent, step, ahead, car), anchored)
         target, known = recovery_target(drive, by, jnp.clip(ahead * DT, 2.5, 5), obstacle)
-        example = Example(observe(roads, scene, world, agent), anchor, target, known, jnp.ones(()))
-        return mirror(example, random_side(keys[4], 0.5))
+        observation = observe(roads, scene, world, agent)
+        if self.config.noisy_context:
+            observation = _noised(observation, self.config.noisy_context, keys[4])
+        return Example(observation, anchor, target, known, jnp.ones(()))
+
+
+def _noised(observation: Observation, share: float, key: Array) -> Observation:
+    """Each agent is noised at a logit-normal level of its own, which the model is not told."""
+    agents, (chance_key, noise_key) = observation.agents, jax.random.split(key)
+    logit, *noise = jax.random.normal(noise_key, (5, len(agents.x)))
+    level = jax.nn.sigmoid(0.25 * logit) * agents.valid * jax.random.bernoulli(chance_key, share)
+    names = ("x", "y", "vx", "vy")
+    noised = {n: getattr(agents, n) + level * e for n, e in zip(names, noise, strict=True)}
+    return observation._replace(agents=agents._replace(**noised))
 
 
 def _obstacle(

@@ -1,4 +1,4 @@
-"""Turns a Waymo Open Motion Dataset `Scenario` record into a `Scene`."""
+"""Turns a Waymo Open Motion Dataset record into a `Scene`."""
 
 import itertools
 import operator
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from wmdistill.data.tfrecord import Record
-from wmdistill.data.womd_schema import Scenario
+from wmdistill.data.readers.tfrecord import Record
+from wmdistill.data.readers.womd_example import example_scene
+from wmdistill.data.readers.womd_schema import Example, Scenario
 from wmdistill.errors import InputError
-from wmdistill.scene.checks import check_scene
+from wmdistill.scene.checks import MAX_AGENTS, MAX_MAP_POINTS, check_scene, check_size
 from wmdistill.scene.scene import PRESENT, STEPS, FeatureKind, RoadMap, Scene, Signals, Tracks
 
 _MPH = 0.44704
@@ -22,12 +23,17 @@ _STATE = (
 )
 
 
-def read_scenario(record: Record) -> Scene:
+def read_record(record: Record, notes: list[str]) -> Scene:
+    """From a `Scenario` or a tf.Example."""
+    if record.fault:
+        raise InputError(f"{record.place} {record.fault}")
     try:
+        if b"state/current/valid" in record.payload:
+            return example_scene(Example.FromString(record.payload), notes)
         scene = _scene(Scenario.FromString(record.payload))
         check_scene(scene)
     except (DecodeError, UnicodeDecodeError):
-        raise InputError(f"{record.place} is not a WOMD Scenario message") from None
+        raise InputError(f"{record.place} is neither a WOMD Scenario nor a tf.Example") from None
     except InputError as error:
         raise InputError(f"{record.place}: {error}") from None
     return scene
@@ -57,6 +63,7 @@ def _table(messages: Iterable[Any], fields: Sequence[str]) -> np.ndarray:
 
 
 def _tracks(scenario: Any, steps: int) -> tuple[Tracks, np.ndarray]:
+    check_size("agents", len(scenario.tracks), MAX_AGENTS)
     states = np.zeros((len(scenario.tracks), STEPS, len(_STATE)))
     for row, track in zip(states, scenario.tracks, strict=True):
         if len(track.states) != steps:
@@ -109,6 +116,7 @@ def _road_map(map_features: Iterable[Any], origin: np.ndarray) -> RoadMap:
                 if entry.feature_id in row_of
             ]
     bodies = [body for _, _, body in features]
+    check_size("map points", sum(len(body.points) for body in bodies), MAX_MAP_POINTS)
     points = _table(itertools.chain.from_iterable(body.points for body in bodies), _XYZ)
     return RoadMap(
         id=np.array([feature_id for feature_id, _, _ in features], np.int64),

@@ -1,4 +1,4 @@
-"""The part of Waymo's `Scenario` message that a scene keeps, declared without generated code."""
+"""What a scene keeps of Waymo's `Scenario` and of tf.Example, declared without generated code."""
 
 from typing import Any
 
@@ -63,10 +63,17 @@ _MESSAGES = {
     "Line": ("1 type int32", "2 points MapPoint[]"),
     "StopSign": ("1 lane int64[]", "2 points MapPoint[]"),
     "Polygon": ("1 points MapPoint[]",),
+    "Example": ("1 features Features",),
+    "Features": ("1 feature FeatureEntry[]",),
+    "FeatureEntry": ("1 key bytes", "2 value Feature"),
+    "Feature": ("1 text BytesList", "2 floats FloatList", "3 integers Int64List"),
+    "BytesList": ("1 value bytes[]",),
+    "FloatList": ("1 value float[]",),
+    "Int64List": ("1 value int64[]",),
 }
 
 
-def _scenario_class() -> Any:
+def _classes(*names: str) -> list[Any]:
     Field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="womd.proto", syntax="proto2")
     for message_name, fields in _MESSAGES.items():
@@ -81,7 +88,7 @@ def _scenario_class() -> Any:
                 field.type = getattr(Field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Scenario"))
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in names]
 
 
-Scenario = _scenario_class()
+Scenario, Example = _classes("Scenario", "Example")

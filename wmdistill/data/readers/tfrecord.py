@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import google_crc32c
 
@@ -20,6 +20,7 @@ class Record(NamedTuple):
     payload: bytes
     place: str  # File and position, for messages.
     file_offset: int  # How much of the file on disk has been read, for progress.
+    fault: str | None = None  # Why the payload cannot be used.
 
 
 def masked_crc(data: bytes) -> int:
@@ -31,13 +32,26 @@ def _is_header(data: bytes) -> bool:
     return len(data) == _HEADER.size and _HEADER.unpack(data)[1] == masked_crc(data[:8])
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def _decompressed(file: BinaryIO) -> BinaryIO | gzip.GzipFile:
+    start = file.read(_HEADER.size)
+    file.seek(0)
+    # A plain record's length can begin with gzip's magic bytes; its checksum tells them apart.
+    compressed = start.startswith(b"\x1f\x8b") and not _is_header(start)
+    return gzip.GzipFile(fileobj=file) if compressed else file
+
+
+def looks_like_one(path: Path) -> bool:
     with path.open("rb") as file:
-        start = file.read(_HEADER.size)
-        file.seek(0)
-        # A plain record's length can begin with gzip's magic bytes; its checksum tells them apart.
-        compressed = start.startswith(b"\x1f\x8b") and not _is_header(start)
-        stream = gzip.GzipFile(fileobj=file) if compressed else file
+        try:
+            return _is_header(_decompressed(file).read(_HEADER.size))
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            return False
+
+
+def read_records(path: Path) -> Iterator[Record]:
+    """A bad payload is a record with a `fault`. Damage that hides the next record is an error."""
+    with path.open("rb") as file:
+        stream = _decompressed(file)
         number = 1
         while True:
             place = f"{path}: record {number} at byte {stream.tell()}"
@@ -53,9 +67,9 @@ def read_records(path: Path) -> Iterator[Record]:
                 raise InputError(f"{place} is corrupt: {error}") from None
             if len(footer) < _FOOTER.size:
                 raise InputError(f"{place} is cut off: {len(payload)} of {length} bytes are there")
-            if _FOOTER.unpack(footer)[0] != masked_crc(payload):
-                raise InputError(f"{place} is corrupt: its checksum does not match")
-            yield Record(payload, place, file.tell())
+            sound = _FOOTER.unpack(footer)[0] == masked_crc(payload)
+            fault = None if sound else "is corrupt: its checksum does not match"
+            yield Record(payload, place, file.tell(), fault)
             number += 1
 
 

@@ -1,0 +1,3 @@
+from wmdistill.training.experiment import Experiment
+
+CONFIG = Experiment()

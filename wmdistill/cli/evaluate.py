@@ -1,0 +1,40 @@
+"""Drives a policy through the benchmark, or through the lane suites.
+
+wmdistill evaluate --policy=runs/womd/export/student --data=data/womd --output=results
+"""
+
+from absl import flags
+
+from wmdistill.cli.common import require, use_all_cores
+from wmdistill.errors import InputError
+
+
+def define(given: flags.FlagValues) -> None:
+    flags.DEFINE_string("policy", None, "An export; or log, or brake (to a stop).", given)
+    flags.DEFINE_string("output", None, "The folder for metrics, episodes, trajectories.", given)
+    flags.DEFINE_string("data", None, "A prepared data set; without one, generated scenes.", given)
+    flags.DEFINE_string("split", "validation", "Which of its splits.", given)
+    flags.DEFINE_string("traffic", "log", "log, idm, or a world model's export.", given)
+    flags.DEFINE_enum("suite", "driving", ["driving", "lanes"], "lanes needs no data.", given)
+    flags.DEFINE_bool("displaced", False, "Starts 0.5 m, 0.05 rad off; vehicle randomised.", given)
+    flags.DEFINE_integer("seed", 0, "Of --displaced.", 0, 2**31 - 1, given)
+    require(given, "policy", "output")
+
+
+def run(given: flags.FlagValues) -> None:
+    use_all_cores()
+    from wmdistill import api
+    from wmdistill.evaluation.summary import summary_table
+
+    if given.suite == "lanes":
+        if given.displaced:
+            raise InputError("--displaced does not go with --suite=lanes, whose starts are fixed")
+        metrics = api.evaluate_lanes(given.policy, output=given.output)
+        for suite in ("lane_centre", "lane_change"):
+            print("{}: {passed}/{cases}".format(suite, **metrics[suite]))
+    else:
+        options = {name: given[name].value for name in ("split", "traffic", "displaced", "seed")}
+        metrics = api.evaluate(given.policy, given.data, output=given.output, **options)
+        print(f"On {metrics['scored_episodes']} episodes, with {metrics['traffic']} traffic:\n")
+        print(summary_table({"policy": metrics}))
+    print(f"\nWrote {given.output}")

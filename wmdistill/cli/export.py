@@ -1,0 +1,29 @@
+"""Exports any kept checkpoint of a run.
+
+wmdistill export --workdir=runs/womd --step=4000 --output=policy
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from wmdistill.cli.common import require
+
+_STAGES = ["world_model", "cloned", "perturbed", "student"]
+
+
+def define(given: flags.FlagValues) -> None:
+    flags.DEFINE_string("workdir", None, "The run's folder.", given)
+    flags.DEFINE_string("output", None, "A new folder for the export.", given)
+    flags.DEFINE_enum("stage", "student", _STAGES, "Whose checkpoint.", given)
+    flags.DEFINE_integer("step", None, "By default, the best in tuning.", flag_values=given)
+    require(given, "workdir", "output")
+
+
+def run(given: flags.FlagValues) -> None:
+    from wmdistill.training.checkpoints import export_checkpoint
+    from wmdistill.training.workdir import Workdir
+
+    workdir, output = Workdir(Path(given.workdir)), Path(given.output)
+    step = export_checkpoint(workdir, given.stage, given.step, output)
+    print(f"Wrote step {step} of the {given.stage} stage to {output}")

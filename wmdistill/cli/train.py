@@ -1,0 +1,49 @@
+"""Runs an experiment's stages, and resumes when it is run again.
+
+wmdistill train --experiment=womd_small --data=data/womd --workdir=runs/womd
+
+--config.a.b=VALUE changes one setting, as in --config.policy.optimiser.steps=20000.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from wmdistill.cli.common import require, use_all_cores
+from wmdistill.errors import InputError
+
+
+def define(given: flags.FlagValues) -> None:
+    flags.DEFINE_string("experiment", None, "A name such as smoke or demo, or a file.", given)
+    flags.DEFINE_string("workdir", None, "The folder for checkpoints, exports and metrics.", given)
+    flags.DEFINE_multi_string("data", [], "A prepared data set; without one, generated.", given)
+    flags.DEFINE_list("data_weights", None, "Each --data's share; by default, its size.", given)
+    flags.DEFINE_multi_string("init_from", [], "A world model to reuse, a policy to tune.", given)
+    flags.DEFINE_integer("seed", 0, "Of weights and sampling.", 0, 2**31 - 1, given)
+    require(given, "experiment", "workdir")
+
+
+def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
+    use_all_cores()
+    from wmdistill import api
+    from wmdistill.evaluation.summary import summary_table
+
+    try:
+        weights = given.data_weights and [float(weight) for weight in given.data_weights]
+    except ValueError:
+        raise InputError("--data_weights must be numbers, as in --data_weights=3,1") from None
+    metrics = api.train(
+        given.experiment,
+        given.workdir,
+        data=given.data,
+        weights=weights,
+        seed=given.seed,
+        init_from=given.init_from,
+        overrides=overrides,
+    )
+    rows = {name: row for name, row in metrics.items() if isinstance(row, dict)}
+    scored = f"{rows['log']['scored_episodes']} episodes of the {metrics['split']} scenes"
+    print(f"\nOn {scored}, with log-replayed traffic:\n\n{summary_table(rows)}")
+    if metrics["split"] != "validation":
+        print("\nThe data has no validation episodes, so these figures are not held out.")
+    print(f"\nThe policy is in {Path(given.workdir) / 'export' / 'student'}")

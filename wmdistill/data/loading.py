@@ -1,0 +1,95 @@
+"""Scenes from wherever they come, indexed a pool at a time."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from wmdistill.data.generated.drivers import DriverHabits
+from wmdistill.data.generated.scenes import GeneratedScenes
+from wmdistill.errors import InputError
+from wmdistill.parallel import ordered_map
+from wmdistill.progress import progress_bar
+from wmdistill.scene.checks import check_scene
+from wmdistill.scene.pool import IndexedScene, index_scene
+from wmdistill.scene.scene import Scene
+
+POOL_SCENES = 512  # Held on the devices at once, unless it is set otherwise: about 0.6 GB of WOMD.
+GENERATED_SCENES = (300, 100)  # For training and for validation, unless it is set otherwise.
+
+
+class Data(NamedTuple):
+    name: str  # For messages.
+    splits: Mapping[str, Sequence[Scene]]
+    fingerprint: str  # Changes with the content, and not with where it is kept.
+
+    def split(self, name: str) -> Sequence[Scene]:
+        if name not in self.splits:
+            raise InputError(f"{self.name} has no split '{name}', only: {', '.join(self.splits)}")
+        return self.splits[name]
+
+
+# A prepared folder, scenes by split, or None for generated scenes.
+DataLike = str | os.PathLike[str] | Mapping[str, Sequence[Scene]] | None
+
+
+def open_data(source: DataLike) -> Data:
+    if source is None:
+        return generated_data(*GENERATED_SCENES)
+    if isinstance(source, Mapping):
+        return _in_memory(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError('data is a prepared folder, or scenes by split: {"train": [scene, ...]}')
+    from wmdistill.data.dataset import open_dataset
+
+    return Data(str(source), *open_dataset(Path(source)))
+
+
+def load_scenes(directory: str | os.PathLike[str], split: str) -> Sequence[Scene]:
+    """One split of a prepared data set. Each scene is read when it is asked for."""
+    return open_data(directory).split(split)
+
+
+def _in_memory(splits: Mapping[str, Sequence[Scene]]) -> Data:
+    digest = hashlib.sha256()
+    for name, scenes in splits.items():
+        for scene in scenes:
+            check_scene(scene)
+            digest.update(name.encode() + scene.digest())
+    filled = {name: scenes for name, scenes in splits.items() if len(scenes)}
+    return Data("the data", filled, digest.hexdigest()[:16])
+
+
+def generated_data(train: int, validation: int, habits: DriverHabits = DriverHabits()) -> Data:
+    sizes = {"train": train, "validation": validation}
+    splits = {name: GeneratedScenes(sizes[name], seed, habits) for seed, name in enumerate(sizes)}
+    return Data("the generated data", splits, "generated")
+
+
+def index_scenes(
+    scenes: Sequence[Scene], positions: np.ndarray, quiet: bool = False
+) -> list[IndexedScene]:
+    # Threads will do: most of the time goes to SciPy and NumPy, outside the interpreter's lock.
+    workers = min(os.cpu_count() or 1, 4)
+    indexed = []
+    with (
+        ThreadPoolExecutor(workers) as executor,
+        progress_bar("index", len(positions), "scene", leave=False, delay=2, disable=quiet) as bar,
+    ):
+        chosen = (scenes[position] for position in positions.tolist())
+        for scene in ordered_map(executor, index_scene, chosen, 2 * workers):
+            indexed.append(scene)
+            bar.update()
+    return indexed
+
+
+def indexed_pools(
+    scenes: Sequence[Scene], pool_scenes: int = POOL_SCENES
+) -> Iterator[list[IndexedScene]]:
+    """The fewest pools of about equal size."""
+    for positions in np.array_split(np.arange(len(scenes)), -(-len(scenes) // pool_scenes)):
+        yield index_scenes(scenes, positions)

@@ -1,0 +1,77 @@
+"""Still pictures of scenes, seen from above."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import Figure
+
+from wmdistill.scene.scene import PRESENT, AgentKind, FeatureKind, Scene, SignalState
+
+_MARGIN = 15.0  # m around the tracks
+_FEATURE_STYLES = {  # Colour and line width.
+    FeatureKind.LANE: ("#c9d3de", 0.7),
+    FeatureKind.ROAD_LINE: ("#9a9a9a", 0.5),
+    FeatureKind.ROAD_EDGE: ("#111111", 1.1),
+    FeatureKind.CROSSWALK: ("#d9b44a", 0.8),
+    FeatureKind.SPEED_BUMP: ("#b08968", 0.8),
+    FeatureKind.DRIVEWAY: ("#cfc6b8", 0.6),
+}
+_AGENT_COLOURS = {
+    AgentKind.VEHICLE: "#2b6cb0",
+    AgentKind.PEDESTRIAN: "#c53090",
+    AgentKind.CYCLIST: "#2f9e6e",
+}
+_SIGNAL_COLOURS = {"STOP": "red", "CAUTION": "orange", "GO": "limegreen", "UNKNOWN": "grey"}
+
+
+def scene_figure(scene: Scene, step: int = PRESENT) -> Figure:
+    figure = Figure(figsize=(10, 10), layout="tight")
+    draw_scene(figure.add_subplot(), scene, step)
+    return figure
+
+
+def draw_scene(axes: Axes, scene: Scene, step: int = PRESENT) -> None:
+    """The map, every track, and the boxes and signals at `step`, in the source's world frame."""
+    origin, tracks = scene.origin[:2], scene.tracks
+    _draw_map(axes, scene, step)
+    position = np.where(tracks.valid[..., None], tracks.position[..., :2] + origin, np.nan)
+    colours = np.array([_AGENT_COLOURS.get(kind, "#777777") for kind in tracks.kind])
+    colours[tracks.is_sdc] = "#e8590c"
+    axes.add_collection(LineCollection(list(position), colors=colours.tolist(), linewidths=0.9))
+
+    # The outline comes to a point at the front.
+    outline = np.array([-1 - 1j, 0.7 - 1j, 1, 0.7 + 1j, -1 + 1j]) / 2
+    length, width, _ = tracks.size[:, step, :, None].transpose(1, 0, 2)
+    turn = np.exp(1j * tracks.heading[:, step, None])
+    corners = (outline.real * length + 1j * outline.imag * width) * turn
+    boxes = position[:, step, None] + np.dstack([corners.real, corners.imag])
+    there = tracks.valid[:, step]
+    axes.add_collection(
+        PolyCollection(list(boxes[there]), color=colours[there].tolist(), alpha=0.7)
+    )
+
+    seen = position[tracks.valid]
+    (left, bottom), (right, top) = seen.min(axis=0) - _MARGIN, seen.max(axis=0) + _MARGIN
+    axes.set(xlim=(left, right), ylim=(bottom, top), aspect="equal", xlabel="x (m)", ylabel="y (m)")
+    axes.ticklabel_format(useOffset=False, style="plain")
+    axes.set_title(f"{scene.id}, step {step}", parse_math=False)
+
+
+def _draw_map(axes: Axes, scene: Scene, step: int) -> None:
+    road_map, origin = scene.road_map, scene.origin[:2]
+
+    def shapes(kind: FeatureKind) -> list[np.ndarray]:
+        features = np.flatnonzero(road_map.kind == kind)
+        return [road_map.polyline(feature)[:, :2] + origin for feature in features]
+
+    for kind, (colour, width) in _FEATURE_STYLES.items():
+        closed = kind > FeatureKind.STOP_SIGN
+        outlines = PolyCollection(
+            shapes(kind), closed=closed, facecolors="none", edgecolors=colour, linewidths=width
+        )
+        axes.add_collection(outlines)
+    for sign in shapes(FeatureKind.STOP_SIGN):
+        axes.plot(*sign.T, marker="8", color="darkred", markersize=5)
+    for point, state in zip(scene.signals.stop_point, scene.signals.state[:, step], strict=True):
+        colour = _SIGNAL_COLOURS[SignalState(state).name.split("_")[-1]]
+        axes.plot(*(point[:2] + origin), marker="o", color=colour, markersize=4)

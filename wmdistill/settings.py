@@ -1,0 +1,80 @@
+"""Nested frozen dataclasses as settings: dotted names, overrides from text, and differences."""
+
+import dataclasses
+import difflib
+import math
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from wmdistill.errors import InputError
+
+Config = TypeVar("Config")
+
+
+def bounded(default: Any, low: float, high: float = math.inf) -> Any:
+    """A field that `check` holds within [low, high]. Any other number must not be negative."""
+    return dataclasses.field(default=default, metadata={"bounds": (low, high)})
+
+
+def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for field in dataclasses.fields(config):
+        value = getattr(config, field.name)
+        if dataclasses.is_dataclass(value):
+            flat |= flatten(value, f"{prefix}{field.name}.")
+        else:
+            flat[prefix + field.name] = value
+    return flat
+
+
+def override(config: Config, overrides: Mapping[str, str]) -> Config:
+    known = flatten(config)
+    for name, text in overrides.items():
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"; did you mean --config.{close[0]}?" if close else ""
+            raise InputError(f"--config.{name} is not a setting{hint}")
+        config = _replace(config, name.split("."), text, name)
+    return config
+
+
+def _replace(config: Any, path: list[str], text: str, name: str) -> Any:
+    head, *rest = path
+    if rest:
+        return dataclasses.replace(
+            config, **{head: _replace(getattr(config, head), rest, text, name)}
+        )
+    kind = typing.get_type_hints(type(config))[head]
+    try:
+        value = kind(text) if kind in (int, float) else text
+    except ValueError:
+        wanted = "a whole number" if kind is int else "a number"
+        raise InputError(f"--config.{name}={text}: expected {wanted}") from None
+    return dataclasses.replace(config, **{head: value})
+
+
+def check(config: Any, prefix: str = "config.") -> None:
+    kinds = typing.get_type_hints(type(config))
+    for field in dataclasses.fields(config):
+        name, value, kind = prefix + field.name, getattr(config, field.name), kinds[field.name]
+        if dataclasses.is_dataclass(value):
+            check(value, f"{name}.")
+        elif choices := typing.get_args(kind):
+            if value not in choices:
+                raise InputError(f"{name} is {value!r}; expected one of: {', '.join(choices)}")
+        else:
+            low, high = field.metadata.get("bounds", (0, math.inf))
+            if not (
+                isinstance(value, kind | int) and math.isfinite(value) and low <= value <= high
+            ):
+                wanted = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+                raise InputError(f"{name} is {value!r}; expected {kind.__name__}, {wanted}")
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name}: was {before.get(name)}, now {now.get(name)}"
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name)
+    ]

@@ -1,0 +1,85 @@
+"""The data sets of one run, divided into scenes to train on, to tune on and to score on."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+from jax.sharding import Mesh
+
+from wmdistill.data.loading import Data, generated_data, index_scenes, indexed_pools
+from wmdistill.errors import InputError
+from wmdistill.evaluation.benchmark import Course, has_episodes
+from wmdistill.scene.episodes import is_episode
+from wmdistill.scene.pool import IndexedScene
+from wmdistill.training.experiment import DataConfig
+from wmdistill.training.feed import Source, hold_out
+
+
+class Corpus:
+    """Without `weights`, each data set counts by its number of training scenes."""
+
+    def __init__(
+        self, config: DataConfig, data: Sequence[Data], weights: Sequence[float] | None
+    ) -> None:
+        generated = generated_data(
+            config.generated_train, config.generated_validation, config.generated_drivers
+        )
+        if weights is not None and (
+            len(weights) != len(data) or not all(0 < weight < math.inf for weight in weights)
+        ):
+            raise InputError(
+                f"--data_weights needs a number above 0 for each of {len(data)} --data"
+            )
+        self._data, self._pool_scenes = data or [generated], config.pool_scenes
+        self._held = [
+            hold_out(len(part.split("train")), config.tuning_share, config.max_tuning_scenes)
+            for part in self._data
+        ]
+        weights = weights or [len(kept) for kept, _ in self._held]
+        self.sources = [
+            Source(part.split("train"), kept, weight / sum(weights))
+            for part, (kept, _), weight in zip(self._data, self._held, weights, strict=True)
+        ]
+        self.identity = [
+            f"{part.fingerprint} × {source.weight:.4g}"
+            for part, source in zip(self._data, self.sources, strict=True)
+        ]
+        if data and config.generated_share:
+            everything, _ = hold_out(config.generated_train, 0, 0)
+            odds = config.generated_share / (1 - config.generated_share)
+            self.sources.append(Source(generated.split("train"), everything, odds))
+
+    @functools.cached_property
+    def _tuning_scenes(self) -> list[IndexedScene]:
+        return [
+            scene
+            for part, (_, held) in zip(self._data, self._held, strict=True)
+            for scene in index_scenes(part.split("train"), held)
+        ]
+
+    def tuning_course(self, mesh: Mesh) -> Course | None:
+        return Course(self._tuning_scenes, mesh) if has_episodes(self._tuning_scenes) else None
+
+    @functools.cached_property
+    def scored_split(self) -> str:
+        """The validation split; or, for data that has no episodes there, the next best."""
+        if self._split_has_episodes("validation"):
+            return "validation"
+        return "tuning" if has_episodes(self._tuning_scenes) else "train"
+
+    def require_episodes(self) -> None:
+        if not self._split_has_episodes(self.scored_split.replace("tuning", "train")):
+            raise InputError(
+                "nothing to score on: no vehicle is logged for all of a scene's 9 s and travels 10 m"
+            )
+
+    def _split_has_episodes(self, name: str) -> bool:
+        scenes = (scene for part in self._data for scene in part.splits.get(name, ()))
+        return any(is_episode(scene.tracks).any() for scene in scenes)
+
+    def scoring_pools(self) -> Iterator[list[IndexedScene]]:
+        if self.scored_split == "tuning":
+            yield self._tuning_scenes
+        for part in self._data:
+            if self.scored_split in part.splits:
+                yield from indexed_pools(part.splits[self.scored_split], self._pool_scenes)

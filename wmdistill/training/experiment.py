@@ -1,0 +1,74 @@
+"""All settings of a run, and the files that name them."""
+
+import dataclasses
+import importlib.resources
+import runpy
+import traceback
+from pathlib import Path
+from typing import Literal
+
+from wmdistill.data.generated.drivers import DriverHabits
+from wmdistill.data.loading import GENERATED_SCENES, POOL_SCENES
+from wmdistill.errors import InputError
+from wmdistill.nn.encoder import NetworkConfig
+from wmdistill.settings import bounded
+from wmdistill.training.cloning import CloningConfig
+from wmdistill.training.distillation import DistillationConfig
+from wmdistill.training.objective import LossConfig
+from wmdistill.training.step import OptimiserConfig
+from wmdistill.training.world_fitting import FittingConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class DataConfig:
+    generated_train: int = bounded(GENERATED_SCENES[0], 1)  # For a run that is given no data.
+    generated_validation: int = bounded(GENERATED_SCENES[1], 1)
+    generated_drivers: DriverHabits = DriverHabits()
+    generated_share: float = bounded(0.0, 0, 0.9)  # Of the examples, beside the data that is given.
+    tuning_share: float = bounded(0.1, 0, 0.5)  # Of the training scenes, held out
+    max_tuning_scenes: int = 256  # up to this many of each data set.
+    pool_scenes: int = bounded(POOL_SCENES, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    network: NetworkConfig = NetworkConfig()
+    optimiser: OptimiserConfig = OptimiserConfig()
+    loss: LossConfig = LossConfig()
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    data: DataConfig = DataConfig()
+    world_model: ModelConfig = ModelConfig()
+    fitting: FittingConfig = FittingConfig()
+    policy: ModelConfig = ModelConfig()  # The student's, and both baselines' too.
+    cloning: CloningConfig = CloningConfig()
+    perturbation: CloningConfig = CloningConfig(displaced=0.75)
+    distillation: DistillationConfig = DistillationConfig()
+    baselines: Literal["both", "cloned", "none"] = "both"
+    checkpoints: int = bounded(5, 1)  # In each stage, evenly spaced. All are kept.
+    tuning_repeats: int = 3  # Drives of each tuning episode; 0 takes the last checkpoint.
+
+
+def named_experiments() -> dict[str, Path]:
+    folder = importlib.resources.files("wmdistill.experiments")
+    paths = sorted(Path(str(entry)) for entry in folder.iterdir())
+    return {path.stem: path for path in paths if path.suffix == ".py" and path.stem != "__init__"}
+
+
+def load_experiment(name: str) -> Experiment:
+    """A named experiment, or a Python file that sets `CONFIG`."""
+    named = named_experiments()
+    path = named.get(name, Path(name))
+    if not path.is_file():
+        raise InputError(f"--experiment={name} is neither a file nor one of: {', '.join(named)}")
+    try:
+        config = runpy.run_path(str(path)).get("CONFIG")
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
+    if not isinstance(config, Experiment):
+        raise InputError(f"{path} must set CONFIG to an Experiment")
+    return config

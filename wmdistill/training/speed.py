@@ -1,0 +1,119 @@
+"""The speed benchmarks. A step is one driven car advanced 0.1 s."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.sharding import Mesh
+
+from wmdistill import sharding
+from wmdistill.data.loading import Data, index_scenes
+from wmdistill.errors import InputError
+from wmdistill.evaluation.driving import find_episodes, run_episodes
+from wmdistill.models.planner import initial_params
+from wmdistill.models.student import Student
+from wmdistill.models.world_model import WorldModel
+from wmdistill.scene.agents import Array
+from wmdistill.scene.scene import HORIZON
+from wmdistill.sim.drivers import PolicyDriver
+from wmdistill.sim.idm import IdmTraffic, idm_action
+from wmdistill.sim.observation import Observation
+from wmdistill.sim.traffic import LogReplay
+from wmdistill.sim.vehicle import Action
+from wmdistill.training.cloning import Cloning
+from wmdistill.training.distillation import Distillation
+from wmdistill.training.experiment import Experiment
+from wmdistill.training.samples import training_pool
+from wmdistill.training.step import OptimiserConfig, compile_round, initial_state
+from wmdistill.training.world_fitting import WorldFitting
+
+_MATRIX = 2048
+_EPISODES_PER_DEVICE = 256
+
+
+class _Onlooker(struct.PyTreeNode):
+    """A policy without a network. It reads the whole observation, or the compiler would drop it."""
+
+    period = 1
+
+    def init(self, key: Array) -> Any:
+        return ()
+
+    def step(self, carry: Any, observation: Observation, key: Array) -> tuple[Any, Action]:
+        everything = sum(jnp.sum(leaf, dtype=jnp.float32) for leaf in jax.tree.leaves(observation))
+        acceleration, curvature = idm_action(observation)
+        return carry, Action(acceleration + 1e-9 * everything, curvature)
+
+
+def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, Any]:
+    def rate(work: float, run: Callable[[], Any]) -> int:
+        jax.block_until_ready(run())
+        start, runs = time.perf_counter(), 0
+        while runs < 2 or time.perf_counter() - start < seconds:
+            jax.block_until_ready(run())
+            runs += 1
+        return round(work * runs / (time.perf_counter() - start))
+
+    part, key = config.policy, jax.random.key(0)
+    mesh = sharding.mesh_for_batch(part.optimiser.batch_size)
+    split = data.splits.get("train") or next(iter(data.splits.values()))
+    start = time.perf_counter()
+    scenes = index_scenes(split, np.arange(min(len(split), config.data.pool_scenes)))
+    indexing = len(scenes) / (time.perf_counter() - start)
+    pools = sharding.replicate(training_pool([scenes]), mesh)
+    pool, cars = pools.pool, find_episodes(scenes).car
+    if not len(cars):
+        raise InputError(f"{data.name} has no episodes to time")
+    cars = np.resize(np.random.default_rng(0).permutation(cars), _EPISODES_PER_DEVICE * mesh.size)
+    student = Student(initial_params(part.network, False, key), part.network)
+    network = config.world_model.network
+    teacher = WorldModel(initial_params(network, True, key), network)
+
+    def driving(policy: Any, traffic: Any) -> int:
+        driver = PolicyDriver(policy)
+        return rate(len(cars) * HORIZON, lambda: run_episodes(mesh, pool, cars, driver, traffic))
+
+    def training(params: Any, objective: Any, optimiser: OptimiserConfig) -> int:
+        advance, state = compile_round(optimiser, mesh), initial_state(params, optimiser, mesh)
+        objective = sharding.replicate(objective, mesh)
+
+        def run() -> Any:
+            nonlocal state
+            state, metrics = advance(state, objective, pools, key)
+            return metrics
+
+        return rate(optimiser.batch_size * objective.updates, run)
+
+    def distilling(traffic: Any) -> int:
+        settings = dataclasses.replace(config.distillation, traffic=traffic)
+        objective = Distillation(part.network, part.loss, teacher, teacher, settings)
+        return training(student.params, objective, part.optimiser)
+
+    fitting = WorldFitting(network, config.world_model.loss, config.fitting)
+    cloning = Cloning(part.network, part.loss, config.cloning)
+    return {
+        "matmul_gflops": rate(2 * _MATRIX**3 * mesh.size / 1e9, _matmul(mesh)),
+        "sim_steps_per_s": driving(_Onlooker(), LogReplay(pool.log)),
+        "evaluate_steps_per_s": driving(student, LogReplay(pool.log)),
+        "evaluate_idm_steps_per_s": driving(student, IdmTraffic(pool)),
+        "distill_steps_per_s": distilling("log"),
+        "distill_world_steps_per_s": distilling("world_model"),
+        "clone_examples_per_s": training(student.params, cloning, part.optimiser),
+        "fit_examples_per_s": training(teacher.params, fitting, config.world_model.optimiser),
+        "index_scenes_per_s": round(indexing, 1),
+        "student_parameters": sum(leaf.size for leaf in jax.tree.leaves(student.params)),
+        "scenes": len(scenes),
+        "devices": f"{mesh.size} x {jax.devices()[0].device_kind}",
+    }
+
+
+def _matmul(mesh: Mesh) -> Callable[[], Any]:
+    square = sharding.replicate(np.full((_MATRIX, _MATRIX), 0.5, np.float32), mesh)
+    rows = jax.device_put(np.tile(square, (mesh.size, 1)), sharding.batched(mesh))
+    multiply = sharding.map_batch(lambda right, left: left @ right, mesh, shared=1)
+    return lambda: multiply(square, rows)
