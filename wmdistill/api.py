@@ -1,4 +1,4 @@
-"""The commands `train` and `evaluate` as functions. They also take scenes and policies in memory."""
+"""`train` and `evaluate` as functions, which also take scenes and policies in memory."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -27,7 +27,7 @@ def ordered_map(
 
 
 def serve_parent(parent: int) -> None:
-    """For a worker process: Ctrl-C is its parent's business, and it ends when its parent is killed."""
+    """Makes a worker process leave Ctrl-C to its parent, and end when its parent is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:

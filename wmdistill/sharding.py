@@ -10,6 +10,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from wmdistill.errors import InputError
 
 DATA = "data"
+# For a program that runs for less time than the CPU compiler would spend on polishing it.
+_QUICK_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 def make_mesh(devices: int | None = None) -> Mesh:
@@ -47,10 +49,17 @@ def per_device(function: Callable[..., Any], mesh: Mesh, shared: int, out: Any) 
     return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)
 
 
-def map_batch(function: Callable[..., Any], mesh: Mesh, shared: int) -> Callable[..., Any]:
+def compiler_options(brief: bool) -> dict[str, Any] | None:
+    return _QUICK_COMPILE if brief and jax.default_backend() == "cpu" else None
+
+
+def map_batch(
+    function: Callable[..., Any], mesh: Mesh, shared: int, brief: bool = False
+) -> Callable[..., Any]:
     """Compiles a function from a batch to a batch, which needs no communication."""
     return jax.jit(
         per_device(function, mesh, shared, PartitionSpec(DATA)),
         in_shardings=(replicated(mesh),) * shared + (batched(mesh),),
         out_shardings=batched(mesh),
+        compiler_options=compiler_options(brief),
     )

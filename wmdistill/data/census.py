@@ -1,4 +1,4 @@
-"""What one scene holds, and how its own log fares under the benchmark's rules, without a rollout."""
+"""What scenes hold, and how their own logs fare under the benchmark's rules."""
 
 from collections.abc import Mapping
 from typing import Any

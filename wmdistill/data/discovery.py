@@ -38,7 +38,7 @@ def find_inputs(source: Path, map_path: Path | None = None) -> tuple[list[Input]
     top, paths = source.parent, [source]
     if source.is_dir():
         # glob.glob follows linked folders, and passes over hidden files.
-        names = sorted(glob.glob("**", root_dir=source, recursive=True))
+        names = sorted(glob.glob("**", root_dir=source, recursive=True))  # noqa: PTH207
         top, paths = source, [source / name for name in names if not (source / name).is_dir()]
     inputs = []
     for path in paths:

@@ -24,6 +24,7 @@ _OFF_ROUTE = 3.0  # Metres from both the route's centre line and the logged path
 _SMOOTHING = 5  # Steps over which speeds, and then accelerations, are differenced.
 _DISPLACEMENT = np.array([0.5, 0.05], np.float32)  # m, rad
 _EPISODES_PER_DEVICE = 32
+_FEW_EPISODES = 160
 
 
 class Episodes(NamedTuple):
@@ -152,14 +153,14 @@ def _rate(values: Array) -> Array:
 
 
 @functools.cache
-def _compiled(mesh: Mesh, episode_function: Callable[..., Any]) -> Callable[..., Any]:
+def _compiled(mesh: Mesh, episode_function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
     def batch(pool: Pool, driver: Driver, traffic: Traffic, key: Array, cars: Array) -> Any:
         def one(car: Array) -> Any:
             return episode_function(pool, driver, traffic, car, jax.random.fold_in(key, car))
 
         return jax.vmap(one)(cars)
 
-    return sharding.map_batch(batch, mesh, shared=4)
+    return sharding.map_batch(batch, mesh, shared=4, brief=brief)
 
 
 def run_episodes(
@@ -175,5 +176,6 @@ def run_episodes(
     size = _EPISODES_PER_DEVICE * mesh.size
     batches = np.resize(cars, (-(-len(cars) // size), size))
     shared = sharding.replicate((pool, driver, traffic, jax.random.key(seed)), mesh)
-    results = [_compiled(mesh, episode_function)(*shared, batch) for batch in batches]
+    compiled = _compiled(mesh, episode_function, len(cars) <= _FEW_EPISODES)
+    results = [compiled(*shared, batch) for batch in batches]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(cars)], *results)

@@ -12,7 +12,7 @@ import orbax.checkpoint as ocp
 
 from wmdistill import files
 from wmdistill.errors import InputError
-from wmdistill.models.planner import initial_params
+from wmdistill.models.planner import blank_params
 from wmdistill.models.student import Student
 from wmdistill.models.world_model import WorldModel
 from wmdistill.nn.encoder import NetworkConfig
@@ -31,10 +31,6 @@ def fingerprint(model: Model) -> str:
     for array in jax.tree.leaves(model.params):
         digest.update(np.asarray(array).tobytes())
     return digest.hexdigest()[:16]
-
-
-def param_shapes(kind: str, network: NetworkConfig) -> Any:
-    return initial_params.eval_shape(network, kind == "world_model", jax.random.key(0))
 
 
 def save_export(path: Path, model: Model, **provenance: Any) -> None:
@@ -65,8 +61,7 @@ def load_export(path: str | os.PathLike[str]) -> Model:
         raise InputError(f"{path} is not an export of a policy or a world model")
     try:
         network = NetworkConfig(**manifest["network"])
-        shapes = param_shapes(manifest["kind"], network)
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        blank = blank_params(network, anchored=manifest["kind"] == "world_model")
         with ocp.StandardCheckpointer() as checkpointer:
             params = checkpointer.restore(path.resolve(), blank)
     # Orbax reports a failed read as a bare Exception.
@@ -79,7 +74,7 @@ def load_export(path: str | os.PathLike[str]) -> Model:
 
 
 def load_policy(path: str | os.PathLike[str]) -> Student:
-    """An exported student or cloned policy: a `Policy`, and a function from observation to action."""
+    """An exported student or baseline: a `Policy`, and a function from observation to action."""
     model = load_export(path)
     if not isinstance(model, Student):
         raise InputError(f"{path} is a world model, not a policy")

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wmdistill import sharding
 from wmdistill.nn import features
 from wmdistill.nn.encoder import NetworkConfig, SceneEncoder
 from wmdistill.nn.mhp import Hypotheses, LaplaceHead, mhp_nll
@@ -85,8 +86,19 @@ def example_loss(
     return mhp_nll(hypotheses, target, flatten(weight), flatten(distance), relaxation, likelihood)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def initial_params(config: NetworkConfig, anchored: bool, key: Array) -> Any:
+def _init(config: NetworkConfig, anchored: bool, key: Array) -> Any:
     anchor = no_anchor() if anchored else None
     observation = jax.tree.map(jnp.asarray, blank_observation())
     return Planner(config).init(key, observation, anchor)["params"]
+
+
+def initial_params(config: NetworkConfig, anchored: bool, key: Array) -> Any:
+    options = sharding.compiler_options(brief=True)
+    return jax.jit(_init, static_argnums=(0, 1), compiler_options=options)(config, anchored, key)
+
+
+@functools.cache
+def blank_params(config: NetworkConfig, anchored: bool) -> Any:
+    """Zeros of the parameters' shapes, to restore into."""
+    shapes = jax.eval_shape(lambda: _init(config, anchored, jax.random.key(0)))
+    return jax.tree.map(lambda leaf: np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape), shapes)

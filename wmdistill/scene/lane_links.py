@@ -36,7 +36,7 @@ class LaneEnds:
         return links
 
     def governed_by(self, sign: np.ndarray) -> list[int]:
-        """The lanes that begin together, nearest to the sign among those that have it on the right."""
+        """The lanes that begin nearest to the sign, among those that have it on their right."""
         rows = np.array(self._tree.query_ball_point(sign, _SIGN_REACH), int)
         offset, direction = sign[:2] - self._starts[rows, :2], self._starts[rows, 3:]
         left = direction[:, 0] * offset[:, 1] - direction[:, 1] * offset[:, 0]

@@ -24,7 +24,7 @@ class World(NamedTuple):
 
 
 def run_ends(agents: Agents) -> np.ndarray:
-    """For each state [T, A], the last step reached without a gap or a jump in heading; -1 if invalid."""
+    """For each state [T, A], the last step before a gap or a jump in heading; -1 if invalid."""
     steady = agents.cos[:-1] * agents.cos[1:] + agents.sin[:-1] * agents.sin[1:] > np.cos(0.6)
     goes_on = np.pad(agents.valid[:-1] & agents.valid[1:] & steady, ((0, 1), (0, 0)))
     stops = np.where(goes_on, STEPS, np.arange(STEPS)[:, None])

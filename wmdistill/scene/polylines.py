@@ -58,7 +58,7 @@ def project(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.
 
 
 def map_segments(road_map: RoadMap, features: np.ndarray, tolerance: float = 0.0) -> Segments:
-    """Segments that stay within `tolerance` of the features; a lone point gives one of no length."""
+    """Segments that stay within `tolerance` of the features; a lone point's has no length."""
     counts = np.diff(road_map.offsets)[features]
     features, counts = features[counts > 0], counts[counts > 0]
     closed = np.isin(road_map.kind[features], _POLYGONS) | (counts == 1)

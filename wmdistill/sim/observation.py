@@ -111,7 +111,7 @@ def remoteness(ego: Agents, agents: Agents) -> tuple[Array, Array]:
 
 
 def rank_agents(agents: Agents, own: Array, ego: Agents) -> tuple[Array, Array]:
-    """Scores, -inf for an empty place, and the agents that a driver sees: the most pressing first."""
+    """Scores, -inf for an empty place, and the agents that a driver sees, most pressing first."""
     distance, rank = remoteness(ego, agents)
     others = agents.valid & (jnp.arange(len(distance)) != own) & (distance < SIGHT)
     return jax.lax.top_k(jnp.where(others, -rank, -jnp.inf), VISIBLE_AGENTS)

@@ -5,13 +5,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 import orbax.checkpoint as ocp
 
 from wmdistill import files
 from wmdistill.errors import InputError
-from wmdistill.models.exports import KINDS, Model, param_shapes, save_export
+from wmdistill.models.exports import KINDS, Model, save_export
+from wmdistill.models.planner import blank_params
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.training.step import TrainState
 from wmdistill.training.workdir import Workdir
@@ -57,7 +56,7 @@ class Checkpoints:
         return files.read_versioned(path, "a checkpoint", FORMAT_VERSION)
 
     def best_step(self) -> int:
-        """The lowest failure rate in tuning, among those that make progress; of equals, the last."""
+        """The lowest failure rate in tuning, of those that make progress; of equals, the last."""
 
         def rank(step: int) -> tuple[float, float, int]:
             tuning = self.about(step)["tuning"]
@@ -76,8 +75,7 @@ class Checkpoints:
     def model(self, step: int) -> Model:
         about = self.about(step)
         network = NetworkConfig(**about["network"])
-        shapes = param_shapes(about["kind"], network)
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        blank = blank_params(network, anchored=about["kind"] == "world_model")
         return KINDS[about["kind"]](self._read(step, params=blank).params, network)
 
     def _read(self, step: int, **like: Any) -> Any:

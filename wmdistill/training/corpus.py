@@ -70,7 +70,7 @@ class Corpus:
     def require_episodes(self) -> None:
         if not self._split_has_episodes(self.scored_split.replace("tuning", "train")):
             raise InputError(
-                "nothing to score on: no vehicle is logged for all of a scene's 9 s and travels 10 m"
+                "nothing to score on: no vehicle is logged for a whole scene and travels 10 m"
             )
 
     def _split_has_episodes(self, name: str) -> bool:

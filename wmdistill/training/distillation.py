@@ -76,9 +76,8 @@ class Distillation(PlannerObjective):
                 roads, seat.scene, step.after.agents, seat.agent, step.moved, watchlist
             )
             target = self.teacher.plan(seat.observation, anchor)
-            if config.refinement.agent_cost or config.refinement.edge_cost:
-                others = futures_nearby(log, seat, step.before)
-                target = refine(target, seat.observation, others, config.refinement)
+            others = futures_nearby(log, seat, step.before)
+            target = refine(target, seat.observation, others, config.refinement)
             lost = (anchor.time < _MIN_ANCHOR_TIME) | (stray > config.max_stray)
             lost |= seat.step > data.last_lesson[car]
             return watchlist, (seat.observation, target, lost, stray, contacts)

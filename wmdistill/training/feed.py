@@ -1,4 +1,4 @@
-"""Which scenes are trained on and which choose the best checkpoint, and when each is on the devices."""
+"""Which scenes are trained on, and when each of them is on the devices."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor

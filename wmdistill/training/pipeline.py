@@ -1,4 +1,4 @@
-"""The main job: fit the world model, train the baselines, distil the student, and score them all."""
+"""The main job: fit the world model, train the baselines, distil the student, and score."""
 
 import contextlib
 import dataclasses

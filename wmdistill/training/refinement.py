@@ -32,13 +32,14 @@ _AGENTS = 6
 
 @dataclasses.dataclass(frozen=True)
 class RefinementConfig:
-    """With both costs at 0, the target is the world model's own plan."""
+    """With all three costs at 0, the target is the world model's own plan."""
 
     agent_cost: float = 8.0  # Of touching someone. It falls to nothing at the margin.
     agent_margin: float = bounded(1.0, 0.01)  # m
     headway: float = 0.3  # Each box is longer by this many seconds of its speed, at both ends.
     edge_cost: float = 8.0
     edge_margin: float = bounded(0.7, 0.01)  # m
+    centre_cost: float = 0.7  # For each metre from the route's centre line.
     surge: float = bounded(0.8, 0.01)  # The change in acceleration that costs ½, in m/s².
     swerve: float = bounded(0.35, 0.01)  # The same for a move sideways, in m.
 
@@ -59,6 +60,8 @@ def futures_nearby(log: Log, seat: Seat, world: World) -> Agents:
 def refine(
     target: Target, observation: Observation, others: Agents, config: RefinementConfig
 ) -> Target:
+    if not (config.agent_cost or config.edge_cost or config.centre_cost):
+        return target
     ego, plan = observation.ego, target.plan
     reach = jnp.maximum(1.3 * ego.speed, 6.0)  # The distance in which a swerve is made.
 
@@ -79,8 +82,15 @@ def refine(
         gaps = geometry.box_separation(boxes(0.0, swerve), pieces.as_boxes(ego))
         return _intrusion(gaps, pieces.valid, config.edge_margin)
 
+    def off_centre(swerve: Array) -> Array:
+        assert observation.route is not None
+        box = boxes(0.0, swerve)
+        _, left = observation.route.coordinates(box.x, box.y)
+        return (_URGENCY * geometry.norm(left, 0.2)).sum() * observation.route.valid
+
     effort = ((_SURGES[:, None] / config.surge) ** 2 + (_SWERVES / config.swerve) ** 2) / 2
     danger = config.edge_cost * jax.vmap(grazing)(_SWERVES)
+    danger += config.centre_cost * jax.vmap(off_centre)(_SWERVES)
     danger += config.agent_cost * jax.vmap(jax.vmap(crowding, (None, 0)), (0, None))(
         _SURGES, _SWERVES
     )
@@ -96,7 +106,7 @@ def refine(
 
 
 def _intrusion(gaps: Array, valid: Array, margin: float) -> Array:
-    """For gaps [N, PLAN_STEPS]: at each step, the square of the share of the margin that is gone."""
+    """For gaps [N, PLAN_STEPS]: at each step, the squared share of the margin that is gone."""
     nearest = jnp.where(valid, gaps, margin).min(axis=0)
     return (_URGENCY * jnp.clip(1 - nearest / margin, 0, 3) ** 2).sum()
 

@@ -16,6 +16,8 @@ from wmdistill.settings import bounded
 from wmdistill.training.objective import Metrics, Objective
 from wmdistill.training.samples import TrainingPool
 
+_FEW_EXAMPLES = 50_000
+
 
 @dataclasses.dataclass(frozen=True)
 class OptimiserConfig:
@@ -55,7 +57,7 @@ def initial_state(params: Any, config: OptimiserConfig, mesh: Mesh) -> TrainStat
 def update(
     objective: Objective, config: OptimiserConfig, state: TrainState, batch: tuple[Any, Array]
 ) -> tuple[TrainState, Metrics]:
-    """One step, from this device's share of the examples and their keys. The metrics are of that share."""
+    """One step, from this device's share of the examples and keys, and that share's metrics."""
 
     def loss(params: Any) -> tuple[Array, Metrics]:
         losses, metrics = jax.vmap(objective.loss, (None, 0, 0))(params, *batch)
@@ -93,4 +95,12 @@ def compile_round(
         return on_devices(*shared, jnp.arange(config.batch_size))
 
     everywhere = sharding.replicated(mesh)
-    return jax.jit(whole_round, in_shardings=everywhere, out_shardings=everywhere, donate_argnums=0)
+    return jax.jit(
+        whole_round,
+        in_shardings=everywhere,
+        out_shardings=everywhere,
+        donate_argnums=0,
+        compiler_options=sharding.compiler_options(
+            config.steps * config.batch_size < _FEW_EXAMPLES
+        ),
+    )

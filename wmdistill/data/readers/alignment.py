@@ -49,7 +49,7 @@ def check_alignment(
     places, directions = places[covered], directions[covered]
 
     def near(kind: FeatureKind, reach: float, turned: int) -> float | None:
-        """The share of samples within reach of such a feature that runs their way (1) or against."""
+        """The share of samples near such a feature: with it (1), against (-1) or any way."""
         segments = polylines.map_segments(road_map, np.flatnonzero(road_map.kind == kind))
         if not len(segments.feature):
             return None

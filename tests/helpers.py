@@ -1,0 +1,67 @@
+"""Small scenes and networks that several test files use."""
+
+import functools
+
+import jax
+import numpy as np
+
+from wmdistill import sharding
+from wmdistill.data.generated import roads
+from wmdistill.data.generated.scenes import GeneratedScenes
+from wmdistill.evaluation.benchmark import Trial, run_trials
+from wmdistill.models.planner import initial_params
+from wmdistill.models.student import Student
+from wmdistill.models.world_model import WorldModel
+from wmdistill.nn.encoder import NetworkConfig
+from wmdistill.scene.building import make_scene
+from wmdistill.scene.pool import index_scene
+from wmdistill.scene.scene import DT, STEPS
+
+TINY = NetworkConfig(width=32, blocks=1, agent_width=16, map_width=16, heads=2)
+TIMES = DT * np.arange(STEPS)
+LANE_WIDTH = 3.5
+
+
+@functools.cache
+def generated(count):
+    return list(GeneratedScenes(count, seed=7))
+
+
+def straight_road(lanes=2):
+    """Lane centres at y = 0, 3.5, ..., from x = 0 to 400, with an edge at y = -2.25."""
+    return roads.highway(roads.curve(np.zeros(400)), lanes, LANE_WIDTH, 0.5, 15.0).builder
+
+
+def track(x, y=0.0):
+    return np.stack(np.broadcast_arrays(x, y, TIMES)[:2], axis=-1).astype(float)
+
+
+def scene_of(*tracks, **options):
+    options.setdefault("road_map", straight_road())
+    return make_scene("test", np.stack(tracks), **options)
+
+
+def drive(scenes, *trial, **options):
+    pools = [[index_scene(scene) for scene in scenes]]
+    return run_trials(pools, {"": Trial(*trial, **options)}, sharding.make_mesh(1))[""]
+
+
+@functools.cache
+def untrained(kind):
+    """With its head scaled up, so that what it sees shows in what it does."""
+    params = initial_params(TINY, kind is WorldModel, jax.random.key(0))
+    params["head"] = jax.tree.map(lambda array: 4 * array, params["head"])
+    return kind(params, TINY)
+
+
+def student():
+    return untrained(Student)
+
+
+def assert_trees_close(a, b, atol=0.0, rtol=0.0):
+    def compare(path, one, other):
+        np.testing.assert_allclose(
+            np.asarray(one, float), np.asarray(other, float), rtol, atol, err_msg=str(path)
+        )
+
+    jax.tree.map_with_path(compare, a, b)
