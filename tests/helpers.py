@@ -1,13 +1,18 @@
 """Small scenes and networks that several test files use."""
 
 import functools
+from collections import Counter
+from pathlib import Path
 
 import jax
 import numpy as np
 
 from wmdistill import sharding
+from wmdistill.data.discovery import find_inputs
 from wmdistill.data.generated import roads
 from wmdistill.data.generated.scenes import GeneratedScenes
+from wmdistill.data.jobs import jobs_of, run_job
+from wmdistill.errors import InputError
 from wmdistill.evaluation.benchmark import Trial, run_trials
 from wmdistill.models.planner import initial_params
 from wmdistill.models.student import Student
@@ -17,6 +22,8 @@ from wmdistill.scene.building import make_scene
 from wmdistill.scene.pool import index_scene
 from wmdistill.scene.scene import DT, STEPS
 
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "docs" / "example"
 TINY = NetworkConfig(width=32, blocks=1, agent_width=16, map_width=16, heads=2)
 TIMES = DT * np.arange(STEPS)
 LANE_WIDTH = 3.5
@@ -65,3 +72,25 @@ def assert_trees_close(a, b, atol=0.0, rtol=0.0):
         )
 
     jax.tree.map_with_path(compare, a, b)
+
+
+def read_logs(path, map_path=None):
+    """The scenes that `prepare` would store, without its worker processes."""
+    scenes = []
+    for found in find_inputs(path, map_path)[0]:
+        for job in jobs_of(found, Counter()):
+            scenes.append(run_job(job.work).scene)
+            if isinstance(scenes[-1], InputError):
+                raise scenes[-1]
+    return scenes
+
+
+def assert_same_tracks(scene, other, atol=1e-3):
+    def in_world(own):
+        valid = own.tracks.valid[..., None]
+        return own.tracks.position + own.origin * valid, own.tracks.velocity, own.tracks.size
+
+    np.testing.assert_array_equal(scene.tracks.valid, other.tracks.valid)
+    np.testing.assert_array_equal(scene.tracks.kind, other.tracks.kind)
+    assert_trees_close(in_world(scene), in_world(other), atol)
+    assert np.abs(np.sin((scene.tracks.heading - other.tracks.heading) / 2)).max() < atol

@@ -39,7 +39,11 @@ def test_drivers_wait_at_red_lights_and_stop_signs():
         gaps = planar_length(scene.tracks.position[stands][:, None] - points)
         return (gaps < 7).any()
 
-    red = [s.signals.stop_point[(s.signals.state == SignalState.STOP).any(1)] for s in generated(50)]
+    red = [
+        s.signals.stop_point[(s.signals.state == SignalState.STOP).any(1)] for s in generated(50)
+    ]
     assert sum(map(standing_near, generated(50), red)) >= 6
-    signs = [s.road_map.points[s.road_map.offsets[:-1][s.road_map.kind == 3]] for s in generated(50)]
+    signs = [
+        s.road_map.points[s.road_map.offsets[:-1][s.road_map.kind == 3]] for s in generated(50)
+    ]
     assert sum(map(standing_near, generated(50), signs)) >= 6

@@ -23,7 +23,9 @@ def box(x, y, heading, length, width, z=0.0):
 
 
 def polygon(x, y, heading, length, width, grow=0.0):
-    upright = shapely.box(-length / 2 - grow, -width / 2 - grow, length / 2 + grow, width / 2 + grow)
+    upright = shapely.box(
+        -length / 2 - grow, -width / 2 - grow, length / 2 + grow, width / 2 + grow
+    )
     turned = shapely.affinity.rotate(upright, heading, (0, 0), use_radians=True)
     return shapely.affinity.translate(turned, x, y)
 

@@ -1,4 +1,4 @@
-"""What must not change a result: the future, the world frame, padding, and the number of devices."""
+"""What must not change a result: the future, the frame, padding, and the number of devices."""
 
 import jax
 import jax.numpy as jnp
@@ -113,7 +113,9 @@ def test_padding_changes_no_decision(two_futures):
     """In a pool with larger scenes, every array is wider, and its spare places hold their data."""
     crowd = jax.tree.map(lambda a: np.concatenate([a] * 9), JUNCTION.tracks)
     crowded = index_scene(JUNCTION._replace(tracks=crowd), CARS)
-    absent = crowd._replace(valid=crowd.valid & (np.arange(len(crowd.id)) < len(crowd.id) / 9)[:, None])
+    absent = crowd._replace(
+        valid=crowd.valid & (np.arange(len(crowd.id)) < len(crowd.id) / 9)[:, None]
+    )
     padded = index_scene(JUNCTION._replace(tracks=absent), CARS)
     pool = join_scenes([crowded, padded, *map(index_scene, generated(5))])
     assert pool.log.agent_rows.width > two_futures[0].log.agent_rows.width
@@ -132,9 +134,13 @@ def test_one_device_and_four_give_the_same_update():
     settings = DistillationConfig(rollout_steps=4, traffic="log")
     objective = Distillation(TINY, LossConfig(), teacher, teacher, settings)
     keys = jax.random.split(jax.random.key(0), 16)
-    collect = jax.vmap(lambda own, pool, key: own.collect(student().params, pool, key)[0], (None, None, 0))
+    collect = jax.vmap(
+        lambda own, pool, key: own.collect(student().params, pool, key)[0], (None, None, 0)
+    )
     quick = sharding.compiler_options(brief=True)
-    examples = jax.tree.map(lambda a: a[:, 0], jax.jit(collect, compiler_options=quick)(objective, data, keys))
+    examples = jax.tree.map(
+        lambda a: a[:, 0], jax.jit(collect, compiler_options=quick)(objective, data, keys)
+    )
     config = OptimiserConfig(steps=10, batch_size=16)
 
     def updated(devices):

@@ -23,7 +23,9 @@ def test_loss_equals_an_independent_computation(count, name, law):
         log_density = law.logpdf(target[row], location[row], np.exp(log_scale[row]))
         nll = -np.average(log_density, axis=1, weights=weight)
         winner = np.argmin(np.abs(location[row] - target[row]) @ in_distance)
-        fit = nll[winner] if count == 1 else 0.95 * nll[winner] + 0.05 * np.delete(nll, winner).mean()
+        fit = (
+            nll[winner] if count == 1 else 0.95 * nll[winner] + 0.05 * np.delete(nll, winner).mean()
+        )
         assert winners[row] == winner
         assert losses[row] == pytest.approx(fit - special.log_softmax(logit[row])[winner], rel=1e-4)
 

@@ -57,7 +57,9 @@ def test_routes_follow_turns_and_survive_retiming_there():
             assert gaps.min(axis=1).max() < 1.2
             turned += np.ptp(tracks.heading[car]) > 1
         late = (np.linspace(0, 1, 91) ** 1.5 * 90).round().astype(int)
-        retimed = tracks._replace(position=tracks.position[:, late], heading=tracks.heading[:, late])
+        retimed = tracks._replace(
+            position=tracks.position[:, late], heading=tracks.heading[:, late]
+        )
         assert_trees_close(find_routes(scene._replace(tracks=retimed), cars), routes, atol=1e-3)
     assert turned
 

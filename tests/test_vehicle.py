@@ -10,7 +10,9 @@ from wmdistill.sim.vehicle import Action, Actuators, VehicleNoise
 
 def car(speed):
     blank = Agents(*[jnp.zeros(())] * len(Agents._fields))
-    return blank._replace(cos=jnp.ones(()), vx=jnp.float32(speed), length=jnp.float32(4), valid=True)
+    return blank._replace(
+        cos=jnp.ones(()), vx=jnp.float32(speed), length=jnp.float32(4), valid=True
+    )
 
 
 def after(start, action, steps):

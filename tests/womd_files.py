@@ -1,4 +1,4 @@
-"""Writes generated scenes in Waymo's two formats, with an encoder that shares nothing with the reader."""
+"""Writes scenes in Waymo's two formats, with an encoder that shares nothing with the reader."""
 
 import struct
 
@@ -118,16 +118,24 @@ def example(scene, map_slots):
         "roadgraph_samples/valid": padded(np.ones(counts.sum(), int), map_slots).clip(0),
     }
     names = "x", "y", "z", "length", "width", "height", "velocity_x", "velocity_y", "bbox_yaw"
-    motion = np.dstack([tracks.position + scene.origin, tracks.size, tracks.velocity, tracks.heading])
+    motion = np.dstack(
+        [tracks.position + scene.origin, tracks.size, tracks.velocity, tracks.heading]
+    )
     states = dict(zip(names, np.moveaxis(motion, -1, 0), strict=True)) | {
         "valid": tracks.valid,
         "timestamp_micros": tracks.valid * 100_000 * np.arange(STEPS),
     }
     always = np.ones(STEPS, int)
-    lights = dict(zip("xyz", (signals.stop_point + scene.origin).T[..., None] * always, strict=True))
+    lights = dict(
+        zip("xyz", (signals.stop_point + scene.origin).T[..., None] * always, strict=True)
+    )
     lights |= {"id": road_map.id[signals.lane, None] * always, "state": signals.state}
     lights |= {"valid": np.ones_like(signals.state)}
-    for window, steps in (("past", slice(10)), ("current", slice(10, 11)), ("future", slice(11, 91))):
+    for window, steps in (
+        ("past", slice(10)),
+        ("current", slice(10, 11)),
+        ("future", slice(11, 91)),
+    ):
         for name, values in states.items():
             columns[f"state/{window}/{name}"] = padded(values[:, steps], 128)
         for name, values in lights.items():

@@ -18,7 +18,7 @@ def bounded(default: Any, low: float, high: float = math.inf) -> Any:
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
         if dataclasses.is_dataclass(value):

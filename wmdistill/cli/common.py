@@ -5,6 +5,7 @@ import os
 
 from absl import flags
 
+_DEVICES = "jax_num_cpu_devices"
 _MAX_CPU_DEVICES = 16
 
 
@@ -18,9 +19,9 @@ def use_all_cores() -> None:
     import jax
     import loky
 
-    if "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.jax_num_cpu_devices > 0:
+    if "device_count" in os.environ.get("XLA_FLAGS", "") or jax.config.values[_DEVICES] > 0:
         return
     cores = min(loky.cpu_count(), _MAX_CPU_DEVICES)
     # A program that has used JAX already keeps its devices.
     with contextlib.suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", cores)
+        jax.config.update(_DEVICES, cores)

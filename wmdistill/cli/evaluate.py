@@ -33,8 +33,8 @@ def run(given: flags.FlagValues) -> None:
         for suite in ("lane_centre", "lane_change"):
             print("{}: {passed}/{cases}".format(suite, **metrics[suite]))
     else:
-        options = {name: given[name].value for name in ("split", "traffic", "displaced", "seed")}
-        metrics = api.evaluate(given.policy, given.data, output=given.output, **options)
+        conditions = given.split, given.traffic, given.displaced, given.seed
+        metrics = api.evaluate(given.policy, given.data, *conditions, output=given.output)
         print(f"On {metrics['scored_episodes']} episodes, with {metrics['traffic']} traffic:\n")
         print(summary_table({"policy": metrics}))
     print(f"\nWrote {given.output}")

@@ -17,12 +17,14 @@ COMMANDS = {
     "train": "fit a world model, and distil a policy in it",
     "export": "export any checkpoint of a run",
     "evaluate": "drive a policy through the benchmark or the lane suites",
+    "study": "compare seeds, ablations or drift",
     "render": "draw scenes",
     "bench": "measure speeds",
 }
 _USAGE = "usage: wmdistill COMMAND [--help] [FLAGS]\n\n" + "\n".join(
     f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()
 )
+_RESUMABLE = {"prepare", "train", "study"}
 _HELP = {"-h", "-help", "--help", "help"}
 
 
@@ -41,11 +43,11 @@ def run(arguments: list[str]) -> int:
     command, given = importlib.import_module(f"wmdistill.cli.{name}"), flags.FlagValues()
     command.define(given)
     if _HELP & set(rest):
-        print(command.__doc__ + "\n" + given.module_help(command).partition(":\n")[2])
+        print(command.__doc__, given.module_help(command).partition(":\n")[2], sep="\n")
         return 0
     program = f"wmdistill {name}"
     try:
-        extra = _parse(given, rest, takes_settings=name == "train")
+        extra = _parse(given, rest, takes_settings=name in ("train", "study"))
     except flags.Error as error:
         return _fail(program, str(error), 2)
     # The libraries' warnings are about their own insides.
@@ -55,7 +57,7 @@ def run(arguments: list[str]) -> int:
     except (InputError, MissingExtraError, OSError) as error:
         return _fail(program, str(error), 1)
     except KeyboardInterrupt:
-        advice = "; run the same command to go on" if name in ("prepare", "train") else ""
+        advice = "; run the same command to go on" if name in _RESUMABLE else ""
         return _fail(program, f"interrupted{advice}", 130)
     return 0
 

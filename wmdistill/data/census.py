@@ -26,7 +26,7 @@ def take_census(scene: Scene) -> dict[str, int]:
         "history_only": not has_future(scene),
         "agents": len(scene.tracks.id),
         "episodes": len(cars),
-        "steps": int(scene.tracks.valid.any(axis=0)[PRESENT + 1 :].sum()),
+        "steps": int(scene.tracks.valid[:, PRESENT + 1 :].any(axis=0).sum()),
         "log_collides": collides,
         "log_leaves_road": leaves,
     }

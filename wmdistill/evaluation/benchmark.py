@@ -1,7 +1,7 @@
 """Puts drivers through the driving benchmark, a pool of scenes at a time."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -20,6 +20,8 @@ from wmdistill.sim.drivers import BrakingDriver, Driver, LogDriver, PolicyDriver
 from wmdistill.sim.idm import IdmTraffic
 from wmdistill.sim.protocols import Policy, Traffic
 from wmdistill.sim.traffic import LogReplay
+
+Name = TypeVar("Name")
 
 
 class Trial(NamedTuple):
@@ -83,8 +85,8 @@ def join_results(results: Sequence[Result]) -> Result:
 
 
 def run_trials(
-    pools: Iterable[Sequence[IndexedScene]], trials: Mapping[str, Trial], mesh: Mesh
-) -> dict[str, Result]:
+    pools: Iterable[Sequence[IndexedScene]], trials: Mapping[Name, Trial], mesh: Mesh
+) -> dict[Name, Result]:
     parts, has_future = [], False
     for scenes in pools:
         has_future |= any(scene.log.agents.valid[PRESENT + 1 :].any() for scene in scenes)

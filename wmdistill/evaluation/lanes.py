@@ -23,7 +23,7 @@ from wmdistill.sim.traffic import LogReplay
 from wmdistill.sim.vehicle import REAR_AXLE, VehicleNoise
 
 DURATION = 100  # Steps,
-_SETTLED = 30  # of which these last ones count.
+SETTLED = 30  # of which these last ones count.
 _TOLERANCE = 0.3  # m
 _WIDTH, _SHOULDER, _LENGTH = 3.6, 0.8, 4.6
 # The cases must not follow the defaults of training.
@@ -124,7 +124,7 @@ def drive_cases(
 def judge(drives: LaneDrive) -> dict[str, np.ndarray]:
     """A table with a row for each of CASES. A car that gives up half its speed does not pass."""
     table = {name: np.array([getattr(case, name) for case in CASES]) for name in Case._fields}
-    worst = np.abs(drives.offset[:, -_SETTLED:]).max(axis=1)
+    worst = np.abs(drives.offset[:, -SETTLED:]).max(axis=1)
     off_road, end_speed = drives.off_road.any(axis=1), drives.speed[:, -1]
     passed = (worst <= _TOLERANCE) & ~off_road & (end_speed >= table["speed"] / 2)
     return table | {"passed": passed, "offset": worst, "off_road": off_road, "end_speed": end_speed}

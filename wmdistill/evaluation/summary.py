@@ -17,9 +17,7 @@ class Result(NamedTuple):
 
     episodes: Episodes
     outcome: Outcome
-    log_failed: (
-        np.ndarray
-    )  # The logged vehicle itself fails, so the episode's failure is not scored.
+    log_failed: np.ndarray  # The logged vehicle itself fails, so a failure is not scored.
 
 
 def summarise(result: Result) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from wmdistill.sim.vehicle import Action
 class Student(struct.PyTreeNode):
     """A `Policy` that executes its most probable hypothesis."""
 
-    params: Any
+    params: Any = struct.field(repr=False)
     config: NetworkConfig = struct.field(pytree_node=False)
     period = 1
 

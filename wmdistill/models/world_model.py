@@ -28,7 +28,7 @@ ANCHOR_STEPS = 25  # How far ahead a receding anchor lies, unless it is set othe
 class WorldModel(struct.PyTreeNode):
     """A `Teacher`."""
 
-    params: Any
+    params: Any = struct.field(repr=False)
     config: NetworkConfig = struct.field(pytree_node=False)
 
     def plan(self, observation: Observation, anchor: Anchor) -> Target:

@@ -1,7 +1,7 @@
 """Observations as network inputs of about unit size. Everything is relative to the driver.
 
 A few quantities that a network would need much data to discover are computed outright: gaps between
-boxes, the closest approach, and places along the route.
+boxes, the closest approach, places along the route, and the cornering that it asks for.
 """
 
 import jax
@@ -14,7 +14,9 @@ from wmdistill.scene.map_layers import PieceKind, Pieces
 from wmdistill.scene.scene import AgentKind, SignalState
 from wmdistill.sim.observation import ROUTE_STATIONS, SIGHT, RouteAhead, VisibleSignals
 from wmdistill.sim.protocols import Anchor
+from wmdistill.sim.vehicle import REAR_AXLE
 
+_LOOK_AHEAD = np.array([0.8, 1.4, 2.2], np.float32)  # s
 _SIGNAL_COLOURS = (
     (SignalState.STOP, SignalState.ARROW_STOP),
     (SignalState.CAUTION, SignalState.ARROW_CAUTION),
@@ -137,7 +139,28 @@ def route_features(ego: Agents, route: RouteAhead) -> Array:
         *(feature * colour for colour in _colours(route.signal_state) for feature in signal),
         *(feature * (route.stop_sign_distance < SIGHT) for feature in stop_sign),
     )
-    return jnp.concatenate([*line, rules]) * route.valid
+    return jnp.concatenate([*line, _cornering(ego, route), rules]) * route.valid
+
+
+def _cornering(ego: Agents, route: RouteAhead) -> Array:
+    """In the head's unit: the route's own curvature ahead, and that of arcs which meet it."""
+    ahead = ROUTE_STATIONS > 0
+    x, y = route.x[ahead] + REAR_AXLE * ego.length, route.y[ahead]
+    arcs = 2 * y / (x * x + y * y + 1)
+    turns = route.sin[1:] * route.cos[:-1] - route.cos[1:] * route.sin[:-1]
+    middles = (ROUTE_STATIONS[1:] + ROUTE_STATIONS[:-1]) / 2
+    distances = _LOOK_AHEAD * jnp.maximum(ego.speed, 3.0)
+    curvatures = [
+        _interpolate(distances, ROUTE_STATIONS[ahead], arcs),
+        _interpolate(distances / 2, middles, turns / np.diff(ROUTE_STATIONS)),
+    ]
+    return 5 * jnp.tanh(jnp.concatenate(curvatures) * (ego.speed**2 + 16) / 10)
+
+
+def _interpolate(at: Array, knots: np.ndarray, values: Array) -> Array:
+    """Like `jnp.interp`, without its search and its gathers, which are slow on so few knots."""
+    shares = jnp.clip((at[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
+    return values[0] + (shares * jnp.diff(values)).sum(axis=1)
 
 
 def anchor_features(ego: Agents, anchor: Anchor) -> Array:

@@ -61,7 +61,7 @@ def _draw_map(axes: Axes, scene: Scene, step: int) -> None:
     road_map, origin = scene.road_map, scene.origin[:2]
 
     def shapes(kind: FeatureKind) -> list[np.ndarray]:
-        features = np.flatnonzero(road_map.kind == kind)
+        features = np.flatnonzero(road_map.kind == kind).tolist()
         return [road_map.polyline(feature)[:, :2] + origin for feature in features]
 
     for kind, (colour, width) in _FEATURE_STYLES.items():

@@ -77,17 +77,9 @@ def logged_boxes(tracks: Tracks) -> Agents:
         for values in (tracks.position, tracks.velocity, tracks.size)
     )
     heading = np.where(valid, tracks.heading.T, 0).astype(np.float32)
-    return Agents(
-        *position,
-        np.cos(heading),
-        np.sin(heading),
-        *velocity,
-        np.zeros_like(heading),
-        np.zeros_like(heading),
-        *size,
-        (valid * tracks.kind).astype(np.int8),
-        valid,
-    )
+    motion = *position, np.cos(heading), np.sin(heading), *velocity
+    rates = np.zeros_like(heading), np.zeros_like(heading)
+    return Agents._make([*motion, *rates, *size, (valid * tracks.kind).astype(np.int8), valid])
 
 
 def logged_agents(tracks: Tracks) -> Agents:

@@ -119,7 +119,7 @@ def _change_lanes(graph: LaneGraph, route: np.ndarray, chain: list[int]) -> np.n
         return np.concatenate([route[: nearest[join]], target[join:]])
     # The car crossed ground without lanes: join the two where they come closest.
     gaps = polylines.planar_length(segments.middle[route, None] - segments.middle[target])
-    leave, join = np.unravel_index(gaps.argmin(), gaps.shape)
+    leave, join = divmod(int(gaps.argmin()), len(target))
     return np.concatenate([route[: leave + 1], target[join:]])
 
 

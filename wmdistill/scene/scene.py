@@ -123,5 +123,5 @@ class Scene(NamedTuple):
         """It changes with anything that training or scoring could tell apart."""
         digest = hashlib.sha256(self.id.encode())
         for array in (self.origin, *self.tracks, *self.road_map, *self.signals):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(array.tobytes())
         return digest.digest()

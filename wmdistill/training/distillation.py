@@ -5,16 +5,19 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from wmdistill.models.planner import Example
 from wmdistill.models.student import Student
-from wmdistill.models.world_model import ANCHOR_STEPS, LearnedTraffic, TrafficConfig, WorldModel
+from wmdistill.models.world_model import LearnedTraffic, TrafficConfig, WorldModel
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Array
+from wmdistill.scene.scene import HORIZON
+from wmdistill.settings import bounded
 from wmdistill.sim.anchors import logged_anchor
 from wmdistill.sim.contacts import Watchlist, check_contacts
-from wmdistill.sim.drivers import PolicyDriver
+from wmdistill.sim.drivers import Driver, LogDriver, PolicyDriver
 from wmdistill.sim.logged_drive import LoggedDrive
 from wmdistill.sim.protocols import PLAN_STEPS, Teacher, Traffic
 from wmdistill.sim.rollout import Transition, rollout, start_episode, with_cars
@@ -25,23 +28,21 @@ from wmdistill.training.recovery import Displacement, displace
 from wmdistill.training.refinement import RefinementConfig, futures_nearby, refine
 from wmdistill.training.samples import TrainingPool
 
-_MIN_ANCHOR_TIME = 0.95  # Where the track ends sooner than this, the teacher has no goal to go by.
+_MIN_LOG_AHEAD = 10  # Steps. Where the track ends sooner, the teacher has no goal to go by.
+_START_SPREAD = np.array(Displacement(along=0.5, speed=0.5, across=0.25, heading=0.02), np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
 class DistillationConfig:
-    rollout_steps: int = 50
-    anchor_steps: int = ANCHOR_STEPS
+    rollout_steps: int = bounded(50, 1, HORIZON)
+    anchor_steps: int = 35  # How far ahead the teacher's goal lies; 0 gives it none.
     traffic: Literal["world_model", "log"] = "world_model"
     learned_traffic: TrafficConfig = TrafficConfig()
     vehicle: VehicleNoise = VehicleNoise()
     refinement: RefinementConfig = RefinementConfig()
     start_noise: float = 1.0  # Scales the displacement that a rollout starts with.
     max_stray: float = 12.0  # Metres from the logged car, past which a state is not learned from.
-    failure_weight: float = 1.0
-    failure_steps: int = 25
-    along_noise: float = 0.5
-    speed_noise: float = 0.5
+    states: Literal["student", "log"] = "student"  # Who drives; "log" is for ablations.
 
 
 class Distillation(PlannerObjective):
@@ -59,10 +60,8 @@ class Distillation(PlannerObjective):
         car, step = data.rollout_starts.draw(keys[0])
         episode = start_episode(data.pool, car[None], step)
         drive = LoggedDrive.of(log, episode.scene, episode.driven[0], step)
-        along, speed, across, heading = config.start_noise * jax.random.normal(keys[1], (4,))
-        by = Displacement(
-            config.along_noise * along, config.speed_noise * speed, 0.25 * across, 0.02 * heading
-        )
+        noise = config.start_noise * (config.states == "student") * jax.random.normal(keys[1], (4,))
+        by = Displacement(*(noise * _START_SPREAD))
         episode = with_cars(episode, jax.tree.map(lambda field: field[None], displace(drive, by)))
 
         def record(watchlist: Watchlist, step: Transition) -> tuple[Watchlist, Any]:
@@ -78,11 +77,13 @@ class Distillation(PlannerObjective):
             target = self.teacher.plan(seat.observation, anchor)
             others = futures_nearby(log, seat, step.before)
             target = refine(target, seat.observation, others, config.refinement)
-            lost = (anchor.time < _MIN_ANCHOR_TIME) | (stray > config.max_stray)
-            lost |= seat.step > data.last_lesson[car]
+            lost = log.run_end(seat.scene, seat.agent, seat.step) < seat.step + _MIN_LOG_AHEAD
+            lost |= (stray > config.max_stray) | (seat.step > data.last_lesson[car])
             return watchlist, (seat.observation, target, lost, stray, contacts)
 
-        driver = PolicyDriver(Student(params, self.network), config.vehicle)
+        driver: Driver = LogDriver(log)
+        if config.states == "student":
+            driver = PolicyDriver(Student(params, self.network), config.vehicle)
         traffic: Traffic = LogReplay(log)
         if config.traffic == "world_model":
             traffic = LearnedTraffic(self.world_model, log, config.learned_traffic)
@@ -93,12 +94,8 @@ class Distillation(PlannerObjective):
         guided = jnp.cumsum(lost) == 0
         collided, off_road = guided & contacts.collision, guided & contacts.off_road
         usable = guided & (jnp.cumsum(collided) == 0)
-        failed = collided | off_road
-        until_failure = failed.argmax() - jnp.arange(self.updates)
-        critical = failed.any() & (until_failure >= 0) & (until_failure < config.failure_steps)
-        weight = usable * jnp.where(critical, config.failure_weight, 1.0)
         known = jnp.ones((self.updates, len(PLAN_STEPS)), bool)
-        examples = Example(observation, None, target, known, weight)
+        examples = Example(observation, None, target, known, usable.astype(jnp.float32))
         # Each update takes one state from each rollout, from a different moment in each.
         order = jax.random.permutation(keys[3], self.updates)
         one = jnp.ones(())

@@ -54,7 +54,9 @@ def training_pool(
     """Each group of scenes gives a share of the examples in proportion to its weight."""
     scenes = [scene for group in groups for scene in group]
     sources = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    agent_steps, car_steps, rollout_starts = [], [], []
+    agent_steps: list[np.ndarray] = []
+    car_steps: list[np.ndarray] = []
+    rollout_starts: list[np.ndarray] = []
     last_lessons = [_last_lessons(scene) for scene in scenes]
     steps = np.arange(STEPS)[:, None]
     first_cars = ragged.starts([len(scene.cars) for scene in scenes])
@@ -73,11 +75,12 @@ def training_pool(
             f"nothing to train on: in {len(scenes)} scenes, no moving vehicle is logged for "
             f"{_MIN_ROLLOUT / 10:.0f} s. Test splits hold only history."
         )
-    samples = (
+    for_fitting, for_cloning, starts = (
         Samples.of(tables, sources, np.array(weights))
         for tables in (agent_steps, car_steps, rollout_starts)
     )
-    return TrainingPool(join_scenes(scenes), *samples, ragged.concatenate(last_lessons))
+    last_lesson = ragged.concatenate(last_lessons)
+    return TrainingPool(join_scenes(scenes), for_fitting, for_cloning, starts, last_lesson)
 
 
 def _last_lessons(scene: IndexedScene) -> np.ndarray:

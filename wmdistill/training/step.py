@@ -67,9 +67,8 @@ def update(
     gradients = jax.lax.psum(gradients, sharding.DATA)
     changes, optimiser = _optimiser(config).update(gradients, state.optimiser, state.params)
     metrics["gradient_norm"] = optax.tree.norm(gradients), jnp.ones(())
-    return TrainState(
-        state.step + 1, optax.apply_updates(state.params, changes), optimiser
-    ), metrics
+    params = optax.apply_updates(state.params, changes)
+    return TrainState(state.step + 1, params, optimiser), metrics
 
 
 @functools.cache
@@ -95,12 +94,11 @@ def compile_round(
         return on_devices(*shared, jnp.arange(config.batch_size))
 
     everywhere = sharding.replicated(mesh)
+    brief = config.steps * config.batch_size < _FEW_EXAMPLES
     return jax.jit(
         whole_round,
         in_shardings=everywhere,
         out_shardings=everywhere,
         donate_argnums=0,
-        compiler_options=sharding.compiler_options(
-            config.steps * config.batch_size < _FEW_EXAMPLES
-        ),
+        compiler_options=sharding.compiler_options(brief),
     )

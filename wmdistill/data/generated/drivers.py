@@ -24,9 +24,7 @@ _MERGE_ZONE = 9.0  # Seconds before a merge, from which drivers fall into one fi
 class DriverHabits:
     off_centre: float = 0.45  # Drivers sit up to this many metres from the lane's centre,
     steadiness: float = bounded(0.0, 0, 1)  # and at least this share of that,
-    seconds_off_centre: float = bounded(
-        6.0, DT
-    )  # for this long on average before they choose another place.
+    seconds_off_centre: float = bounded(6.0, DT)  # for this long on average, and then elsewhere.
     lane_changes: float = 0.06  # Attempts per driver and second.
 
 
@@ -74,7 +72,8 @@ class _Traffic:
 
     def _place(self) -> tuple[np.ndarray, np.ndarray]:
         """Vehicles along each lane that leads in, some of them still short of the map."""
-        road, paths, stations = self.road, [], []
+        paths: list[int] = []
+        road, stations = self.road, []
         for lane in sorted({path.lanes[0] for path in road.paths}):
             options = [p for p, path in enumerate(road.paths) if path.lanes[0] == lane]
             first = road.paths[options[0]]

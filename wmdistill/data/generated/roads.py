@@ -64,7 +64,7 @@ def _cross_section(rng: np.random.Generator) -> tuple[float, float]:
 def straight(rng: np.random.Generator) -> Road:
     limit = rng.uniform(9, 28)
     line = curve(np.zeros(round(22 * limit)))
-    return highway(line, rng.integers(1, 4), *_cross_section(rng), limit)
+    return highway(line, int(rng.integers(1, 4)), *_cross_section(rng), limit)
 
 
 def bends(rng: np.random.Generator) -> Road:
@@ -74,7 +74,7 @@ def bends(rng: np.random.Generator) -> Road:
     tightest = min(2.5 / limit**2, 3.5 / length)
     knots = rng.uniform(-tightest, tightest, 4).repeat(2)
     curvatures = np.interp(np.arange(length), np.linspace(0, length, len(knots)), knots)
-    return highway(curve(curvatures), rng.integers(1, 4), *_cross_section(rng), limit)
+    return highway(curve(curvatures), int(rng.integers(1, 4)), *_cross_section(rng), limit)
 
 
 def merge(rng: np.random.Generator) -> Road:

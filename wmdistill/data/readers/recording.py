@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -50,7 +50,7 @@ def tidy_rows(table: Table, rows: pd.DataFrame, notes: Counter[str]) -> tuple[pd
 def make_recording(name: str, parts: list[tuple[pd.DataFrame, float]]) -> Recording:
     """From tidy rows and their periods, on one clock."""
     start_time = min(rows["time"].min() for rows, _ in parts)
-    tracks = []
+    tracks: list[tuple[Any, ...]] = []
     for rows, period in parts:
         firsts = np.flatnonzero(np.diff(rows["track"], prepend=-1))
         values = rows.reindex(columns=["time", *FIELDS]).fillna({"z": 0.0}).to_numpy(np.float64)

@@ -59,12 +59,13 @@ def read_table(path: Path, notes: Counter[str], expected: Collection[str] = ()) 
         if field in _TEXT_FIELDS or not _is_number_or_date(rows[field]):
             text = rows[field].astype("str").str.strip()
             rows[field] = text.mask(text.str.lower().isin(_BLANKS))
-    rows.dropna(how="all", inplace=True)
+    table = table._replace(rows=rows.dropna(how="all"))
     _parse_dates(table)
     _parse_numbers(table)
-    if (unseen := rows["x"].isna() & rows["y"].isna()).any():
+    if (unseen := table.rows["x"].isna() & table.rows["y"].isna()).any():
         notes["rows left out: they have no position"] += int(unseen.sum())
-        rows.drop(rows.index[unseen], inplace=True)
+        table = table._replace(rows=table.rows[~unseen])
+    rows = table.rows
     if rows.empty:
         raise InputError(f"{path} has no rows")
     for field in (*REQUIRED, "recording", "z"):

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from wmdistill.data.readers.tfrecord import Record
 from wmdistill.data.readers.womd_example import example_scene
-from wmdistill.data.readers.womd_schema import Example, Scenario
+from wmdistill.data.readers.womd_schema import Example, MapPoints, ObjectStates, Scenario
 from wmdistill.errors import InputError
 from wmdistill.scene.checks import MAX_AGENTS, MAX_MAP_POINTS, check_scene, check_size
 from wmdistill.scene.scene import PRESENT, STEPS, FeatureKind, RoadMap, Scene, Signals, Tracks
@@ -57,18 +57,32 @@ def _scene(scenario: Any) -> Scene:
     return Scene(name, name, origin, times, tracks, road_map, signals)
 
 
-def _table(messages: Iterable[Any], fields: Sequence[str]) -> np.ndarray:
-    values = itertools.chain.from_iterable(map(operator.attrgetter(*fields), messages))
-    return np.fromiter(values, np.float64).reshape(-1, len(fields))
+def _table(messages: Iterable[bytes], kind: Any, fields: Sequence[str]) -> np.ndarray:
+    """A row for each encoded message. Those of one length mostly have the same fields set."""
+    encoded = np.array(list(messages), object)
+    lengths = np.fromiter(map(len, encoded), int)
+    table = np.zeros((len(encoded), len(fields)))
+    groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+    while groups:
+        rows = groups.pop()
+        # Joined end to end, messages merge, and each field becomes a column.
+        columns = operator.attrgetter(*fields)(kind.FromString(b"".join(encoded[rows])))
+        if len(rows) > 1 and any(len(column) not in (0, len(rows)) for column in columns):
+            groups += np.array_split(rows, 2)
+            continue
+        for number, column in enumerate(columns):
+            table[rows, number] = np.asarray(column)[-len(rows) :] if column else 0
+    return table
 
 
 def _tracks(scenario: Any, steps: int) -> tuple[Tracks, np.ndarray]:
     check_size("agents", len(scenario.tracks), MAX_AGENTS)
-    states = np.zeros((len(scenario.tracks), STEPS, len(_STATE)))
-    for row, track in zip(states, scenario.tracks, strict=True):
+    for track in scenario.tracks:
         if len(track.states) != steps:
             raise InputError(f"track {track.id} has {len(track.states)} states, not {steps}")
-        row[:steps] = _table(track.states, _STATE)
+    encoded = itertools.chain.from_iterable(track.states[:] for track in scenario.tracks)
+    states = _table(encoded, ObjectStates, _STATE).reshape(-1, steps, len(_STATE))
+    states = np.pad(states, ((0, 0), (0, STEPS - steps), (0, 0)))
     valid = states[..., -1] > 0
     if not valid[:, PRESENT].any():
         raise InputError("no track is valid at the present step")
@@ -94,10 +108,10 @@ def _tracks(scenario: Any, steps: int) -> tuple[Tracks, np.ndarray]:
 
 def _road_map(map_features: Iterable[Any], origin: np.ndarray) -> RoadMap:
     features = [
-        (feature.id, kind, getattr(feature, kind.name.lower()))
+        (feature.id, FeatureKind[field.name.upper()], body)
         for feature in map_features
-        for kind in FeatureKind
-        if feature.HasField(kind.name.lower())
+        for field, body in feature.ListFields()
+        if field.name != "id"
     ]
     row_of = {feature_id: row for row, (feature_id, _, _) in enumerate(features)}
     # Links may name lanes beyond the scene's part of the map; those lead nowhere.
@@ -117,7 +131,7 @@ def _road_map(map_features: Iterable[Any], origin: np.ndarray) -> RoadMap:
             ]
     bodies = [body for _, _, body in features]
     check_size("map points", sum(len(body.points) for body in bodies), MAX_MAP_POINTS)
-    points = _table(itertools.chain.from_iterable(body.points for body in bodies), _XYZ)
+    encoded = itertools.chain.from_iterable(body.points[:] for body in bodies)
     return RoadMap(
         id=np.array([feature_id for feature_id, _, _ in features], np.int64),
         kind=np.array([kind for _, kind, _ in features], np.int32),
@@ -126,7 +140,7 @@ def _road_map(map_features: Iterable[Any], origin: np.ndarray) -> RoadMap:
             [getattr(body, "speed_limit_mph", 0) * _MPH for body in bodies], np.float32
         ),
         offsets=np.cumsum([0, *(len(body.points) for body in bodies)], dtype=np.int32),
-        points=(points - origin).astype(np.float32),
+        points=(_table(encoded, MapPoints, _XYZ) - origin).astype(np.float32),
         successors=np.array(sorted(successors), np.int32).reshape(-1, 2),
         neighbours=np.array(neighbours, np.int32).reshape(-1, 7),
         stop_sign_lanes=np.array(stop_sign_lanes, np.int32).reshape(-1, 2),
@@ -150,6 +164,6 @@ def _signals(dynamic_map_states: Sequence[Any], road_map: RoadMap, origin: np.nd
     row_of = {feature_id: row for row, feature_id in enumerate(road_map.id.tolist())}
     return Signals(
         lane=np.array([row_of.get(lane, -1) for lane in states], np.int32),
-        stop_point=(_table(stop_points, _XYZ) - origin).astype(np.float32),
+        stop_point=(_table(stop_points, MapPoints, _XYZ) - origin).astype(np.float32),
         state=np.array(list(states.values()), np.int32).reshape(-1, STEPS),
     )

@@ -5,6 +5,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 # Each field is "number name type"; `[]` marks a repeated one. Enums are read as plain integers.
+# States and points are kept as bytes, to be decoded many at a time.
 _MESSAGES = {
     "Scenario": (
         "1 timestamps_seconds double[]",
@@ -17,22 +18,22 @@ _MESSAGES = {
         "10 current_time_index int32",
         "11 tracks_to_predict RequiredPrediction[]",
     ),
-    "Track": ("1 id int32", "2 object_type int32", "3 states ObjectState[]"),
-    "ObjectState": (
-        "2 center_x double",
-        "3 center_y double",
-        "4 center_z double",
-        "5 length float",
-        "6 width float",
-        "7 height float",
-        "8 heading float",
-        "9 velocity_x float",
-        "10 velocity_y float",
-        "11 valid bool",
+    "Track": ("1 id int32", "2 object_type int32", "3 states bytes[]"),
+    "ObjectStates": (
+        "2 center_x double[]",
+        "3 center_y double[]",
+        "4 center_z double[]",
+        "5 length float[]",
+        "6 width float[]",
+        "7 height float[]",
+        "8 heading float[]",
+        "9 velocity_x float[]",
+        "10 velocity_y float[]",
+        "11 valid bool[]",
     ),
     "RequiredPrediction": ("1 track_index int32",),
     "DynamicMapState": ("1 lane_states LaneState[]",),
-    "LaneState": ("1 lane int64", "2 state int32", "3 stop_point MapPoint"),
+    "LaneState": ("1 lane int64", "2 state int32", "3 stop_point bytes"),
     "MapFeature": (
         "1 id int64",
         "3 lane Lane",
@@ -43,11 +44,11 @@ _MESSAGES = {
         "9 speed_bump Polygon",
         "10 driveway Polygon",
     ),
-    "MapPoint": ("1 x double", "2 y double", "3 z double"),
+    "MapPoints": ("1 x double[]", "2 y double[]", "3 z double[]"),
     "Lane": (
         "1 speed_limit_mph double",
         "2 type int32",
-        "8 points MapPoint[]",
+        "8 points bytes[]",
         "9 entry_lanes int64[]",
         "10 exit_lanes int64[]",
         "11 left_neighbors LaneNeighbor[]",
@@ -60,9 +61,9 @@ _MESSAGES = {
         "4 neighbor_start_index int32",
         "5 neighbor_end_index int32",
     ),
-    "Line": ("1 type int32", "2 points MapPoint[]"),
-    "StopSign": ("1 lane int64[]", "2 points MapPoint[]"),
-    "Polygon": ("1 points MapPoint[]",),
+    "Line": ("1 type int32", "2 points bytes[]"),
+    "StopSign": ("1 lane int64[]", "2 points bytes[]"),
+    "Polygon": ("1 points bytes[]",),
     "Example": ("1 features Features",),
     "Features": ("1 feature FeatureEntry[]",),
     "FeatureEntry": ("1 key bytes", "2 value Feature"),
@@ -92,3 +93,4 @@ def _classes(*names: str) -> list[Any]:
 
 
 Scenario, Example = _classes("Scenario", "Example")
+ObjectStates, MapPoints = _classes("ObjectStates", "MapPoints")

@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import EXAMPLE
+from wmdistill import settings
+from wmdistill.cli.main import COMMANDS
+from wmdistill.training.experiment import load_experiment, named_experiments
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("prepare --input=absent --output=out", "absent does not exist"),
+        ("prepare --input=. --output=out", "holds no TFRecord"),
+        ("prepare --inptu=. --output=out", "inptu"),
+        ("prepare --input=.", "--output"),
+        ("train --experiment=smok --workdir=out", "--experiment=smok"),
+        ("train --experiment=smoke --workdir=out --data=absent", "absent does not exist"),
+        ("train --experiment=smoke --workdir=out --seed=x", "--seed"),
+        ("train --experiment=smoke --workdir=out --config.polcy.optimiser.steps=5", "did you mean"),
+        ("train --experiment=smoke --workdir=out --config.policy.optimiser.steps=0", "at least 1"),
+        ("train --experiment=smoke --workdir=out --config.baselines=all", "expected one of"),
+        ("train --experiment=smoke --workdir=out --init_from=absent", "absent does not exist"),
+        ("train --experiment=smoke --workdir=out --data_weights=1", "--data_weights"),
+        ("export --workdir=absent --output=out", "absent does not exist"),
+        ("evaluate --policy=absent --output=out", "absent does not exist"),
+        ("evaluate --policy=log --traffic=imd --output=out", "--traffic=imd"),
+        ("evaluate --policy=log --split=dev --output=out", "no split 'dev'"),
+        ("evaluate --policy=log --suite=lanes --output=out", "--policy=log"),
+        ("study --name=drift --data=logs --workdir=out", "--data"),
+        ("bench --data=absent --output=out", "absent does not exist"),
+        ("render --scene=absent --split=validation --output=out.gif", "out.gif"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_no_output(refusal, monkeypatch, tmp_path, line, named):
+    monkeypatch.chdir(tmp_path)
+    assert named in refusal(*line.split())
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_help(command, name):
+    status, text, _ = command(name, "--help")
+    assert status == 0
+    assert f"wmdistill {name} --" in text
+
+
+@pytest.mark.parametrize("name", named_experiments())
+def test_named_experiments_are_sound_and_open_with_their_command(name):
+    settings.check(load_experiment(name))
+    assert f"wmdistill train --experiment={name} " in named_experiments()[name].read_text()
+
+
+def python(program, *arguments):
+    return subprocess.run(
+        [sys.executable, "-c", program, *arguments], capture_output=True, text=True
+    )
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path):
+    program = (
+        "import sys; sys.modules['shapely'] = None; from wmdistill.cli.main import main; main()"
+    )
+    result = python(program, "prepare", f"--input={EXAMPLE}", f"--output={tmp_path}/data")
+    assert result.returncode == 1
+    assert result.stderr.endswith("pip install '.[tables]'\n")
+
+
+def test_a_local_run_opens_no_connection_and_imports_no_tensorflow(tmp_path):
+    program = f"""
+import sys
+def guard(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        print("network:", arguments)
+        raise OSError("no network")
+sys.addaudithook(guard)
+from wmdistill.cli.main import run
+assert run(["prepare", "--input={EXAMPLE}", "--output={tmp_path}/data"]) == 0
+assert run(["evaluate", "--policy=log", "--data={tmp_path}/data", "--output={tmp_path}/out"]) == 0
+assert "tensorflow" not in sys.modules
+"""
+    result = python(program)
+    assert result.returncode == 0, result.stderr
+    assert "network:" not in result.stdout
+
+
+def test_bench_writes_every_figure(command, tmp_path):
+    assert command("bench", experiment="smoke", seconds=0, output=tmp_path / "speeds.json")[0] == 0
+    figures = json.loads((tmp_path / "speeds.json").read_text())
+    rates = ("sim_steps_per_s", "distill_steps_per_s", "distill_world_steps_per_s")
+    assert all(figures[name] > 0 for name in ("matmul_gflops", *rates))

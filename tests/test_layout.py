@@ -1,0 +1,12 @@
+import re
+
+from tests.helpers import ROOT
+
+ORDER = ["scene", "sim", "data", "nn", "models", "evaluation", "training", "report", "cli"]
+
+
+def test_each_package_imports_only_from_those_above_it():
+    for position, package in enumerate(ORDER):
+        for path in (ROOT / "wmdistill" / package).rglob("*.py"):
+            used = set(re.findall(r"(?:from|import) wmdistill\.(\w+)", path.read_text()))
+            assert not used & set(ORDER[position + 1 :]), path
