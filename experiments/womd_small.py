@@ -1,3 +1,11 @@
-from wmdistill.training.experiment import Experiment
+"""A few hundred Waymo scenes, on a laptop.
 
-CONFIG = Experiment()
+wmdistill train --experiment=womd_small --data=data/womd --workdir=runs/womd
+"""
+
+from wmdistill.training.experiment import DataConfig, Experiment
+
+CONFIG = Experiment(
+    # So few logs have hardly any fast bends, which the generated scenes supply.
+    data=DataConfig(generated_train=200, generated_share=0.15, pool_scenes=1024),
+)

@@ -29,7 +29,8 @@ VARIANTS = {
     "logged_states": {"distillation.states": "log"},
     "replayed_traffic": {"distillation.traffic": "log"},
     "no_refinement": {
-        f"distillation.refinement.{name}_cost": "0" for name in ("agent", "edge", "centre")
+        f"distillation.refinement.{name}": "0"
+        for name in ("agent_cost", "edge_cost", "centre_cost", "jerk")
     },
     "bottleneck": {"policy.network.bottleneck_bits": "700"},
 }

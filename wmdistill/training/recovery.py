@@ -69,8 +69,8 @@ def recovery_target(
     lead, speed = _speed_profile(logged.speed, logged_station, by, start.speed, seconds, obstacle)
 
     def pose_after(travel: Array) -> Pose:
-        # A cubic that takes the sideways error and its slope to zero.
-        distance = jnp.maximum(2.2 * start.speed, 10.0)
+        # A cubic that takes the sideways error and its slope to zero, a small one sooner.
+        distance = (1.4 + 0.5 * jnp.abs(by.across)) * jnp.maximum(start.speed, 5.0)
         u = jnp.clip(travel / distance, 0, 1)
         slope = by.heading * distance
         across = (1 - u) ** 2 * (by.across * (1 + 2 * u) + slope * u)

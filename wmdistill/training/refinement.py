@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import RATE_SMOOTHING, Agents, Array
 from wmdistill.scene.log import Log, World
 from wmdistill.scene.map_layers import EDGES, LANES
 from wmdistill.scene.scene import DT
@@ -28,11 +28,12 @@ _URGENCY = 0.8 ** np.arange(len(PLAN_STEPS), dtype=np.float32)
 _SURGES = np.array([-3.5, -1.6, -0.6, 0, 0.6, 1.6], np.float32)  # m/s²
 _SWERVES = np.array([-1.3, -0.65, -0.25, 0, 0.25, 0.65, 1.3], np.float32)  # m to the left
 _AGENTS = 6
+_URGENT_BRAKING = 1.5  # m/s². A call for this much more braking is passed on at once.
 
 
 @dataclasses.dataclass(frozen=True)
 class RefinementConfig:
-    """With all three costs at 0, the target is the world model's own plan."""
+    """With all three costs and the jerk at 0, the target is the world model's own plan."""
 
     agent_cost: float = 8.0  # Of touching someone. It falls to nothing at the margin.
     agent_margin: float = bounded(1.0, 0.01)  # m
@@ -40,6 +41,7 @@ class RefinementConfig:
     edge_cost: float = 8.0
     edge_margin: float = bounded(0.7, 0.01)  # m
     centre_cost: float = 0.7  # For each metre from the route's centre line.
+    jerk: float = 1.5  # m/s³ that an action asks for at most, unless it must brake; 0 for any.
     surge: float = bounded(0.8, 0.01)  # The change in acceleration that costs ½, in m/s².
     swerve: float = bounded(0.35, 0.01)  # The same for a move sideways, in m.
 
@@ -60,8 +62,23 @@ def futures_nearby(log: Log, seat: Seat, world: World) -> Agents:
 def refine(
     target: Target, observation: Observation, others: Agents, config: RefinementConfig
 ) -> Target:
-    if not (config.agent_cost or config.edge_cost or config.centre_cost):
-        return target
+    if config.agent_cost or config.edge_cost or config.centre_cost:
+        target = _with_room(target, observation, others, config)
+    if config.jerk:
+        target = _eased(target, observation.ego.acceleration, config.jerk)
+    return target
+
+
+def _eased(target: Target, doing: Array, jerk: float) -> Target:
+    """Hypotheses differ in the log's timing, and a student that changed among them would lurch."""
+    change, most = target.action.acceleration - doing, jerk * DT / RATE_SMOOTHING
+    change = most * jnp.tanh(change / most) + jnp.minimum(change + _URGENT_BRAKING, 0)
+    return target._replace(action=target.action._replace(acceleration=doing + change))
+
+
+def _with_room(
+    target: Target, observation: Observation, others: Agents, config: RefinementConfig
+) -> Target:
     ego, plan = observation.ego, target.plan
     reach = jnp.maximum(1.3 * ego.speed, 6.0)  # The distance in which a swerve is made.
 
