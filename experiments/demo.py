@@ -3,6 +3,8 @@
 wmdistill train --experiment=demo --workdir=runs/demo
 """
 
+from dataclasses import replace
+
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.training.experiment import DataConfig, Experiment, ModelConfig
 from wmdistill.training.step import OptimiserConfig
@@ -11,8 +13,8 @@ _NETWORK = NetworkConfig(width=128, agent_width=32, map_width=16)
 
 CONFIG = Experiment(
     data=DataConfig(generated_train=200, generated_validation=60),
-    world_model=ModelConfig(_NETWORK, OptimiserConfig(4000, 128, learning_rate=3e-3)),
-    policy=ModelConfig(_NETWORK, OptimiserConfig(2500, 128, learning_rate=3e-3)),
+    world_model=ModelConfig(_NETWORK, OptimiserConfig(4000, 128, 3e-3)),
+    policy=replace(Experiment.policy, network=_NETWORK, optimiser=OptimiserConfig(2500, 128, 3e-3)),
     checkpoints=2,
     tuning_repeats=1,
 )

@@ -3,9 +3,15 @@
 wmdistill train --experiment=interaction_small --data=data/interaction --workdir=runs/interaction
 """
 
-from wmdistill.training.experiment import DataConfig, Experiment
+from wmdistill.training.experiment import DataConfig, Experiment, ModelConfig
+from wmdistill.training.objective import LossConfig
+from wmdistill.training.step import OptimiserConfig
 
 CONFIG = Experiment(
     # The recordings have no fast roads, which the generated scenes supply.
-    data=DataConfig(generated_train=200, generated_share=0.15, pool_scenes=2560),
+    data=DataConfig(
+        generated_train=150, generated_roads="bends", generated_share=0.15, pool_scenes=2560
+    ),
+    # These tracks were smoothed. Hypotheses that lie closer together drive as gently as they do.
+    policy=ModelConfig(optimiser=OptimiserConfig(steps=6000), loss=LossConfig(relaxation=0.74)),
 )

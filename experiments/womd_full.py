@@ -5,6 +5,8 @@ wmdistill train --experiment=womd_full --data=data/womd --workdir=runs/womd_full
 Not run at this size: the settings are womd_small's, scaled up, and are not tuned.
 """
 
+from dataclasses import replace
+
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.training.experiment import DataConfig, Experiment, ModelConfig
 from wmdistill.training.step import OptimiserConfig
@@ -17,7 +19,7 @@ _MODEL = ModelConfig(
 CONFIG = Experiment(
     data=DataConfig(max_tuning_scenes=2048, pool_scenes=4096),
     world_model=_MODEL,
-    policy=_MODEL,
+    policy=replace(_MODEL, loss=Experiment.policy.loss),
     checkpoints=20,
     tuning_repeats=1,
 )

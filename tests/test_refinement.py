@@ -12,7 +12,7 @@ AHEAD = PLAN_STEPS / 10
 STRAIGHT_ON = Target(Plan(10 * AHEAD, 0 * AHEAD, 0 * AHEAD, 10 + 0 * AHEAD), Action(0.0, 0.0))
 
 
-def refined(*others, y=0.0, config=RefinementConfig(centre_cost=0.0, jerk=0.0)):
+def refined(*others, y=0.0, config=RefinementConfig(centre_cost=0.0)):
     seen = observe_scene(scene_of(track(30 + 10 * TIMES, y), *others, heading=0.0), 0)
     agents = seen.agents.take((slice(6), None))
     futures = agents._replace(x=agents.x + agents.vx * AHEAD, y=agents.y + agents.vy * AHEAD)
@@ -43,20 +43,8 @@ def test_a_plan_is_drawn_toward_the_lanes_centre():
     assert refined(y=0.6, config=RefinementConfig()).plan.y[-1] < -0.1
 
 
-def test_an_action_changes_gently_unless_it_must_brake():
-    seen = observe_scene(scene_of(track(30 + 10 * TIMES)), 0)
-    config = RefinementConfig(agent_cost=0.0, edge_cost=0.0, centre_cost=0.0, jerk=1.5)
-
-    def eased(acceleration):
-        target = STRAIGHT_ON._replace(action=Action(acceleration, 0.0))
-        return float(refine(target, seen, seen.agents, config).action.acceleration)
-
-    assert [eased(a) for a in (0.1, 3.0, -1.4)] == pytest.approx([0.1, 0.5, -0.5], abs=0.01)
-    assert eased(-6.0) < -4.5
-
-
 def test_without_costs_the_target_is_the_world_models_own():
-    config = RefinementConfig(agent_cost=0.0, edge_cost=0.0, centre_cost=0.0, jerk=0.0)
+    config = RefinementConfig(agent_cost=0.0, edge_cost=0.0, centre_cost=0.0)
     target = refined(track(48 + 6 * TIMES), y=-1.2, config=config)
     np.testing.assert_array_equal(target.plan.x, STRAIGHT_ON.plan.x)
     assert tuple(target.action) == (0, 0)

@@ -30,7 +30,7 @@ VARIANTS = {
     "replayed_traffic": {"distillation.traffic": "log"},
     "no_refinement": {
         f"distillation.refinement.{name}": "0"
-        for name in ("agent_cost", "edge_cost", "centre_cost", "jerk")
+        for name in ("agent_cost", "edge_cost", "centre_cost")
     },
     "bottleneck": {"policy.network.bottleneck_bits": "700"},
 }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wmdistill.data.generated.drivers import DriverHabits
-from wmdistill.data.generated.scenes import GeneratedScenes
+from wmdistill.data.generated.scenes import LAYOUTS, GeneratedScenes
 from wmdistill.errors import InputError
 from wmdistill.parallel import ordered_map
 from wmdistill.progress import progress_bar
@@ -64,9 +64,14 @@ def _in_memory(splits: Mapping[str, Sequence[Scene]]) -> Data:
     return Data("the data", filled, digest.hexdigest()[:16])
 
 
-def generated_data(train: int, validation: int, habits: DriverHabits = DriverHabits()) -> Data:
-    sizes = {"train": train, "validation": validation}
-    splits = {name: GeneratedScenes(sizes[name], seed, habits) for seed, name in enumerate(sizes)}
+def generated_data(
+    train: int, validation: int, habits: DriverHabits = DriverHabits(), layout: str = "all"
+) -> Data:
+    layouts = tuple(LAYOUTS) if layout == "all" else (layout,)
+    splits = {
+        "train": GeneratedScenes(train, 0, habits, layouts),
+        "validation": GeneratedScenes(validation, 1, habits, layouts),
+    }
     return Data("the generated data", splits, "generated")
 
 

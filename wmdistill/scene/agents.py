@@ -11,7 +11,7 @@ from wmdistill.scene.scene import DT, STEPS, Tracks
 Array = Any  # NumPy while a scene is indexed on the host, JAX from then on.
 
 # Logged speeds and headings are noisy, so their rates are averaged over about 0.3 s of the past.
-RATE_SMOOTHING = 0.3
+_RATE_SMOOTHING = 0.3
 
 
 class Agents(NamedTuple):
@@ -66,7 +66,7 @@ def with_rates(before: Agents, after: Agents) -> Agents:
 
 
 def _blend(average: Array, sample: Array) -> Array:
-    return average + RATE_SMOOTHING * (sample - average)
+    return average + _RATE_SMOOTHING * (sample - average)
 
 
 def logged_boxes(tracks: Tracks) -> Agents:

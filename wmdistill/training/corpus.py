@@ -21,9 +21,8 @@ class Corpus:
     def __init__(
         self, config: DataConfig, data: Sequence[Data], weights: Sequence[float] | None
     ) -> None:
-        generated = generated_data(
-            config.generated_train, config.generated_validation, config.generated_drivers
-        )
+        sizes = config.generated_train, config.generated_validation
+        generated = generated_data(*sizes, config.generated_drivers, config.generated_roads)
         if weights is not None and (
             len(weights) != len(data) or not all(0 < weight < math.inf for weight in weights)
         ):

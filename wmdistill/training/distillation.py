@@ -29,7 +29,7 @@ from wmdistill.training.refinement import RefinementConfig, futures_nearby, refi
 from wmdistill.training.samples import TrainingPool
 
 _MIN_LOG_AHEAD = 10  # Steps. Where the track ends sooner, the teacher has no goal to go by.
-_START_SPREAD = np.array(Displacement(along=0.5, speed=0.5, across=0.25, heading=0.02), np.float32)
+_START_SPREAD = np.array(Displacement(along=0.5, speed=0.5, across=0.35, heading=0.03), np.float32)
 
 
 @dataclasses.dataclass(frozen=True)

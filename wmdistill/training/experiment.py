@@ -24,6 +24,7 @@ class DataConfig:
     generated_train: int = bounded(GENERATED_SCENES[0], 1)  # For a run that is given no data.
     generated_validation: int = bounded(GENERATED_SCENES[1], 1)
     generated_drivers: DriverHabits = DriverHabits()
+    generated_roads: Literal["all", "bends"] = "all"
     generated_share: float = bounded(0.0, 0, 0.9)  # Of the examples, beside the data that is given.
     tuning_share: float = bounded(0.1, 0, 0.5)  # Of the training scenes, held out
     max_tuning_scenes: int = 256  # up to this many of each data set.
@@ -42,8 +43,9 @@ class Experiment:
     data: DataConfig = DataConfig()
     world_model: ModelConfig = ModelConfig()
     fitting: FittingConfig = FittingConfig()
-    policy: ModelConfig = ModelConfig()  # The student's, and both baselines' too.
-    cloning: CloningConfig = CloningConfig()
+    # The student's, and both baselines' too.
+    policy: ModelConfig = ModelConfig(loss=LossConfig(relaxation=0.5))
+    cloning: CloningConfig = CloningConfig(rate_noise=0.0)
     perturbation: CloningConfig = CloningConfig(displaced=0.75)
     distillation: DistillationConfig = DistillationConfig()
     baselines: Literal["both", "cloned", "none"] = "both"

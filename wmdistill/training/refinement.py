@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import RATE_SMOOTHING, Agents, Array
+from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import Log, World
 from wmdistill.scene.map_layers import EDGES, LANES
 from wmdistill.scene.scene import DT
@@ -28,20 +28,19 @@ _URGENCY = 0.8 ** np.arange(len(PLAN_STEPS), dtype=np.float32)
 _SURGES = np.array([-3.5, -1.6, -0.6, 0, 0.6, 1.6], np.float32)  # m/s²
 _SWERVES = np.array([-1.3, -0.65, -0.25, 0, 0.25, 0.65, 1.3], np.float32)  # m to the left
 _AGENTS = 6
-_URGENT_BRAKING = 1.5  # m/s². A call for this much more braking is passed on at once.
+_LANE_REACH = 1.5  # m
 
 
 @dataclasses.dataclass(frozen=True)
 class RefinementConfig:
-    """With all three costs and the jerk at 0, the target is the world model's own plan."""
+    """With all three costs at 0, the target is the world model's own plan."""
 
     agent_cost: float = 8.0  # Of touching someone. It falls to nothing at the margin.
     agent_margin: float = bounded(1.0, 0.01)  # m
     headway: float = 0.3  # Each box is longer by this many seconds of its speed, at both ends.
     edge_cost: float = 8.0
     edge_margin: float = bounded(0.7, 0.01)  # m
-    centre_cost: float = 0.7  # For each metre from the route's centre line.
-    jerk: float = 1.5  # m/s³ that an action asks for at most, unless it must brake; 0 for any.
+    centre_cost: float = 2.0  # For each metre from the route's centre line.
     surge: float = bounded(0.8, 0.01)  # The change in acceleration that costs ½, in m/s².
     swerve: float = bounded(0.35, 0.01)  # The same for a move sideways, in m.
 
@@ -62,23 +61,8 @@ def futures_nearby(log: Log, seat: Seat, world: World) -> Agents:
 def refine(
     target: Target, observation: Observation, others: Agents, config: RefinementConfig
 ) -> Target:
-    if config.agent_cost or config.edge_cost or config.centre_cost:
-        target = _with_room(target, observation, others, config)
-    if config.jerk:
-        target = _eased(target, observation.ego.acceleration, config.jerk)
-    return target
-
-
-def _eased(target: Target, doing: Array, jerk: float) -> Target:
-    """Hypotheses differ in the log's timing, and a student that changed among them would lurch."""
-    change, most = target.action.acceleration - doing, jerk * DT / RATE_SMOOTHING
-    change = most * jnp.tanh(change / most) + jnp.minimum(change + _URGENT_BRAKING, 0)
-    return target._replace(action=target.action._replace(acceleration=doing + change))
-
-
-def _with_room(
-    target: Target, observation: Observation, others: Agents, config: RefinementConfig
-) -> Target:
+    if not (config.agent_cost or config.edge_cost or config.centre_cost):
+        return target
     ego, plan = observation.ego, target.plan
     reach = jnp.maximum(1.3 * ego.speed, 6.0)  # The distance in which a swerve is made.
 
@@ -103,7 +87,9 @@ def _with_room(
         assert observation.route is not None
         box = boxes(0.0, swerve)
         _, left = observation.route.coordinates(box.x, box.y)
-        return (_URGENCY * geometry.norm(left, 0.2)).sum() * observation.route.valid
+        # It levels off: a driver who is a lane away is not hurried into the change.
+        near = _LANE_REACH * jnp.tanh(geometry.norm(left, 0.1) / _LANE_REACH)
+        return (_URGENCY * near).sum() * observation.route.valid
 
     effort = ((_SURGES[:, None] / config.surge) ** 2 + (_SWERVES / config.swerve) ** 2) / 2
     danger = config.edge_cost * jax.vmap(grazing)(_SWERVES)
