@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from wmdistill.api import evaluate, evaluate_lanes, train
     from wmdistill.data.loading import load_scenes
     from wmdistill.errors import InputError
+    from wmdistill.evaluation.simulation import simulate_scene
     from wmdistill.models.exports import load_policy, load_world_model
     from wmdistill.scene.building import make_scene
     from wmdistill.scene.map_builder import MapBuilder
@@ -31,6 +32,7 @@ __all__ = [
     "load_world_model",
     "make_scene",
     "observe_scene",
+    "simulate_scene",
     "train",
 ]
 # Searched in this order, the lightest first, and only on use: `--help` need not wait for JAX.
@@ -42,6 +44,7 @@ _HOMES = (
     "sim.observation",
     "data.loading",
     "models.exports",
+    "evaluation.simulation",
     "api",
 )
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from wmdistill.errors import InputError
 from wmdistill.scene import map_layers, polylines, ragged
 from wmdistill.scene.agents import Array, logged_agents
 from wmdistill.scene.episodes import is_episode
@@ -14,7 +15,7 @@ from wmdistill.scene.log import MIN_SIGNAL_SLOTS, Log, SceneLog, run_ends
 from wmdistill.scene.map_layers import MapLayer
 from wmdistill.scene.road_edges import RoadEdges, index_edges
 from wmdistill.scene.routes import Route, find_routes
-from wmdistill.scene.scene import AgentKind, Scene, Tracks
+from wmdistill.scene.scene import STEPS, AgentKind, Scene, Tracks
 from wmdistill.scene.spatial_index import SceneGrid
 
 _MIN_TRAVEL = 3.0  # A vehicle that moves less is parked or waiting, and is not driven.
@@ -137,3 +138,11 @@ def join_scenes(scenes: Sequence[IndexedScene]) -> Pool:
     cars = [Cars(np.full_like(s.cars, row), s.cars, s.routes) for row, s in enumerate(scenes)]
     car_rows = ragged.Rows.of([len(s.cars) for s in scenes], 1)
     return Pool(roads, Log.join([s.log for s in scenes]), ragged.concatenate(cars), car_rows)
+
+
+def pool_around(scene: Scene, track_id: int, step: int) -> Pool:
+    """A pool of one scene, whose only car is a track that is there at `step`."""
+    rows = np.flatnonzero(scene.tracks.id == track_id)
+    if not (len(rows) and 0 <= step < STEPS and scene.tracks.valid[rows[0], step]):
+        raise InputError(f"scene {scene.id} has no track {track_id} at step {step}")
+    return join_scenes([index_scene(scene, rows)])

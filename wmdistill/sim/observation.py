@@ -6,14 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wmdistill.errors import InputError
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import World
 from wmdistill.scene.map_layers import EDGES, LANES, MARKINGS, Pieces
-from wmdistill.scene.pool import Pool, Roads, index_scene, join_scenes
+from wmdistill.scene.pool import Pool, Roads, pool_around
 from wmdistill.scene.routes import ROUTE_POINTS, ROUTE_SPACING, Route
-from wmdistill.scene.scene import PRESENT, STEPS, Scene
+from wmdistill.scene.scene import PRESENT, Scene
 
 VISIBLE_AGENTS = 16
 VISIBLE_SIGNALS = 3
@@ -81,10 +80,7 @@ def observe(
 
 def observe_scene(scene: Scene, track_id: int, step: int = PRESENT) -> Observation:
     """What the driver of one logged track sees at one step."""
-    rows = np.flatnonzero(scene.tracks.id == track_id)
-    if not (len(rows) and 0 <= step < STEPS and scene.tracks.valid[rows[0], step]):
-        raise InputError(f"scene {scene.id} has no track {track_id} at step {step}")
-    observation: Observation = _observe_first_car(join_scenes([index_scene(scene, rows[:1])]), step)
+    observation: Observation = _observe_first_car(pool_around(scene, track_id, step), step)
     return observation
 
 

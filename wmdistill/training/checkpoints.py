@@ -16,7 +16,7 @@ from wmdistill.training.step import TrainState
 from wmdistill.training.workdir import Workdir
 
 FORMAT_VERSION = 1
-MIN_PROGRESS = 0.85  # A policy that hardly moves can fail little, and is still not the best.
+_LOST_PROGRESS = 0.5  # Its weight beside failures, of which a timid policy has few.
 
 
 class Checkpoints:
@@ -56,13 +56,13 @@ class Checkpoints:
         return files.read_versioned(path, "a checkpoint", FORMAT_VERSION)
 
     def best_step(self) -> int:
-        """The lowest failure rate in tuning, of those that make progress; of equals, the last."""
+        """By its failures and its progress in tuning; of equals, the last."""
 
-        def rank(step: int) -> tuple[float, float, int]:
+        def rank(step: int) -> tuple[float, int]:
             tuning = self.about(step)["tuning"]
             if not tuning:
-                return 0, 0, -step
-            return max(MIN_PROGRESS - tuning["progress"], 0), tuning["failure_rate"] or 0, -step
+                return 0, -step
+            return (tuning["failure_rate"] or 0) - _LOST_PROGRESS * tuning["progress"], -step
 
         return min(self.steps(), key=rank)
 

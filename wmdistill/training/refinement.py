@@ -37,7 +37,7 @@ class RefinementConfig:
 
     agent_cost: float = 8.0  # Of touching someone. It falls to nothing at the margin.
     agent_margin: float = bounded(1.0, 0.01)  # m
-    headway: float = 0.3  # Each box is longer by this many seconds of its speed, at both ends.
+    headway: float = 0.15  # Each box is longer by this many seconds of its speed, at both ends.
     edge_cost: float = 8.0
     edge_margin: float = bounded(0.7, 0.01)  # m
     centre_cost: float = 2.0  # For each metre from the route's centre line.

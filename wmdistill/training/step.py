@@ -21,7 +21,7 @@ _FEW_EXAMPLES = 50_000
 
 @dataclasses.dataclass(frozen=True)
 class OptimiserConfig:
-    steps: int = bounded(8000, 1)  # Updates.
+    steps: int = bounded(6000, 1)  # Updates.
     batch_size: int = bounded(256, 1)  # Over all devices.
     learning_rate: float = 1.5e-3  # The peak of a cosine schedule with a short warm-up.
     weight_decay: float = 0.05
