@@ -19,5 +19,5 @@ CONFIG = Experiment(
     policy=_TINY,
     distillation=DistillationConfig(rollout_steps=20),
     checkpoints=2,
-    tuning_repeats=1,
+    tuning_repeats=0,
 )

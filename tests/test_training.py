@@ -19,6 +19,7 @@ SHORT = {
     "world_model.optimiser.steps": 40,
     "policy.optimiser.steps": 40,
     "data.generated_train": 10,
+    "tuning_repeats": 1,
     "data.generated_validation": 2,
 }
 FLAGS = {f"config.{name}": value for name, value in SHORT.items()} | {"experiment": "smoke"}

@@ -11,7 +11,9 @@ from wmdistill.errors import InputError
 
 DATA = "data"
 # For a program that runs for less time than the CPU compiler would spend on polishing it.
-_QUICK_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):  # Later compilers refuse this option.
+    _QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
 
 
 def make_mesh(devices: int | None = None) -> Mesh:

@@ -38,7 +38,7 @@ _CALIBRATED = ("default", "gaussian")
 
 
 def default_experiment() -> Experiment:
-    short = {"policy.optimiser.steps": "2000", "checkpoints": "1", "tuning_repeats": "0"}
+    short = {"policy.optimiser.steps": "1500", "checkpoints": "1", "tuning_repeats": "0"}
     return settings.override(load_experiment("womd_small"), short)
 
 

@@ -15,7 +15,7 @@ def define(given: flags.FlagValues) -> None:
     flags.DEFINE_string("output", None, "The JSON file to write.", given)
     flags.DEFINE_string("data", None, "A prepared data set; without one, generated scenes.", given)
     flags.DEFINE_string("experiment", "womd_small", "Whose networks and batch sizes.", given)
-    flags.DEFINE_float("seconds", 3.0, "The least time that each figure takes.", 0, 3600, given)
+    flags.DEFINE_float("seconds", 5.0, "The least time that each figure takes.", 0, 3600, given)
     require(given, "output")
 
 

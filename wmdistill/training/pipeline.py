@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from wmdistill import files, settings, sharding
+from wmdistill import settings, sharding
 from wmdistill.data.loading import Data
 from wmdistill.errors import InputError
 from wmdistill.evaluation.benchmark import Course, Trial, join_results, run_trials
@@ -58,6 +58,8 @@ def run_experiment(
         "init_from": [fingerprint(given[kind]) for kind in sorted(given)],
     }
     workdir.check(identity)
+    if finished := workdir.finished():
+        return finished
     with contextlib.closing(Feed(corpus.sources, config.data.pool_scenes, seed, mesh)) as feed:
         # Scenes that cannot be trained on or scored are refused before a workdir is tied to them.
         feed.pool(0, 1)
@@ -68,9 +70,7 @@ def run_experiment(
             loop = Loop(workdir, feed, mesh, tune, config.checkpoints)
             models = dict(_train(config, loop, given, seed))
             feed.close()
-            metrics = _score(models, corpus, mesh)
-            files.write_json(workdir.metrics, metrics)
-    return metrics
+            return workdir.write_metrics(_score(models, corpus, mesh))
 
 
 def _completed(config: Experiment, given: dict[str, Model]) -> Experiment:

@@ -28,6 +28,18 @@ class Workdir(NamedTuple):
     def metrics(self) -> Path:
         return self.path / "metrics.json"
 
+    def finished(self) -> dict[str, Any] | None:
+        """The metrics of a run that has written them, and still has all its exports."""
+        stages = [path.name for path in self.path.glob("checkpoints/*")]
+        if self.metrics.exists() and all(self.export(stage).exists() for stage in stages):
+            return files.read_versioned(self.metrics, "a run's metrics", FORMAT_VERSION)
+        return None
+
+    def write_metrics(self, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        content = {"format_version": FORMAT_VERSION, **metrics}
+        files.write_json(self.metrics, content)
+        return content
+
     def stored_settings(self) -> dict[str, Any]:
         if not (self.path / _CONFIG).is_file():
             fault = "is not the workdir of a run" if self.path.exists() else "does not exist"
