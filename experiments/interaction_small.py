@@ -3,6 +3,7 @@
 wmdistill train --experiment=interaction_small --data=data/interaction --workdir=runs/interaction
 """
 
+from wmdistill.training.cloning import CloningConfig
 from wmdistill.training.experiment import DataConfig, Experiment, ModelConfig
 from wmdistill.training.objective import LossConfig
 from wmdistill.training.step import OptimiserConfig
@@ -14,4 +15,6 @@ CONFIG = Experiment(
     ),
     # These tracks were smoothed. Hypotheses that lie closer together drive as gently as they do.
     policy=ModelConfig(optimiser=OptimiserConfig(steps=5000), loss=LossConfig(relaxation=0.74)),
+    # On smooth tracks a clone learns to repeat its own yaw rate, unless that is noised.
+    cloning=CloningConfig(rate_noise=1.0),
 )
