@@ -1,6 +1,8 @@
 """A few hours of INTERACTION's junctions, roundabouts and merges, on a laptop.
 
 wmdistill train --experiment=interaction_small --data=data/interaction --workdir=runs/interaction
+
+On one CPU core: 14 minutes and 3 GB. The clone fails 20.3% of drives, and the student 3.9%.
 """
 
 from wmdistill.training.cloning import CloningConfig

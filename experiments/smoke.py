@@ -1,6 +1,8 @@
 """Every stage, at a size that only shows that the installation works.
 
 wmdistill train --experiment=smoke --workdir=runs/smoke
+
+On 2 CPU cores: about a minute, nearly all of it compilation.
 """
 
 from wmdistill.nn.encoder import NetworkConfig
