@@ -71,7 +71,9 @@ def test_training_states_are_the_students_own_and_traffic_responds_to_them(teach
         examples, _ = collect(objective, params, data, jax.random.key(3))
         seen, slowest = examples.observation, examples.observation.ego.speed.argmin()
         follower_speed = seen.agents.speed[slowest, 0]
-        return seen.ego.speed[slowest], follower_speed, examples.target.action.acceleration[slowest]
+        # At rest the car is further from its log than any state that training learns from.
+        slowed = np.abs(seen.ego.speed - 6).argmin()
+        return seen.ego.speed[slowest], follower_speed, examples.target.action.acceleration[slowed]
 
     speed, follower_speed, label = states_of_a_student_that_always(0.0)
     assert (speed, follower_speed, label) == pytest.approx((10, 10, 0), abs=0.7)
