@@ -4,13 +4,14 @@ The lists are supersets, so a query gives what a search of the whole map would g
 grid happens to lie.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from wmdistill.scene import ragged
@@ -31,33 +32,40 @@ class SceneGrid(NamedTuple):
 
 def grid_within(points: np.ndarray, reach: float) -> SceneGrid:
     """For queries of all points within `reach`."""
-    return _build(points, reach, lambda tree, centres, slack: np.full(len(centres), reach + slack))
+    return _build(points, reach, None)
 
 
 def grid_nearest(points: np.ndarray, count: int, reach: float) -> SceneGrid:
     """For queries of the nearest `count` points within `reach`."""
-
-    def radius(tree: KDTree, centres: np.ndarray, slack: float) -> np.ndarray:
-        # Moving by `slack` brings a point that much nearer, and the count-th that much further.
-        furthest = tree.query(centres, k=[count], distance_upper_bound=reach)[0][:, 0]
-        return np.minimum(furthest + 2 * slack, reach + slack)
-
-    return _build(points, reach, radius)
+    return _build(points, reach, count)
 
 
-def _build(
-    points: np.ndarray, reach: float, radius: Callable[[KDTree, np.ndarray, float], np.ndarray]
-) -> SceneGrid:
+def _build(points: np.ndarray, reach: float, nearest: int | None) -> SceneGrid:
     bounds = points if len(points) else np.zeros((1, 2))
     corner, extent = bounds.min(axis=0) - reach, np.ptp(bounds, axis=0) + 2 * reach
     cell_size = max(_CELL_SIZE, extent.max() / _MAX_CELLS_ACROSS)
     shape = np.ceil(extent / cell_size).astype(np.int32)
-    centres = corner + (np.indices(shape).reshape(2, -1).T + 0.5) * cell_size
-    tree = KDTree(points)
-    radii = radius(tree, centres, cell_size * 0.71)
-    lists = tree.query_ball_point(centres, radii, return_sorted=False)
-    counts = np.fromiter(map(len, lists), np.int32)
-    items = np.fromiter(itertools.chain.from_iterable(lists), np.int32)
+    slack = 0.71 * cell_size  # From a cell's centre to its corner.
+    radius = np.full(shape.prod(), reach + slack, np.float32)
+    if nearest:
+        centres = corner + (np.indices(shape).reshape(2, -1).T + 0.5) * cell_size
+        tree = KDTree(points, balanced_tree=False)
+        furthest = tree.query(centres, k=[nearest], distance_upper_bound=reach - slack)[0][:, 0]
+        # Moving by `slack` brings a point that much nearer, and the count-th that much further.
+        radius = np.minimum(furthest + 2 * slack, radius, dtype=np.float32)
+
+    # Each point is tried against the square of cells around it, in units of cells.
+    place = ((points - corner) / cell_size).astype(np.float32)[..., None]
+    span = math.ceil((reach + slack) / cell_size)
+    lines = place.astype(np.int32) + np.arange(-span, span + 1, dtype=np.int32)  # [N, 2, W]
+    inside = np.clip(lines, 0, shape[:, None] - 1)
+    squared = np.where(lines == inside, (lines.astype(np.float32) + 0.5 - place) ** 2, np.inf)
+    cells = inside[:, 0, :, None] * shape[1] + inside[:, 1, None, :]
+    listed = squared[:, 0, :, None] + squared[:, 1, None, :] <= ((radius / cell_size) ** 2)[cells]
+    members, ends = cells[listed], np.append(0, listed.sum(axis=(1, 2)).cumsum())
+    by_item = csr_array((np.ones(len(members), bool), members, ends), (len(points), len(radius)))
+    by_cell = by_item.tocsc()
+    counts, items = np.diff(by_cell.indptr).astype(np.int32), by_cell.indices.astype(np.int32)
     return SceneGrid(corner, cell_size, shape, counts, items, len(points))
 
 
