@@ -14,7 +14,6 @@ from wmdistill.scene.map_layers import PieceKind, Pieces
 from wmdistill.scene.scene import AgentKind, SignalState
 from wmdistill.sim.observation import ROUTE_STATIONS, SIGHT, RouteAhead, VisibleSignals
 from wmdistill.sim.protocols import Anchor
-from wmdistill.sim.vehicle import REAR_AXLE
 
 _LOOK_AHEAD = np.array([0.8, 1.4, 2.2], np.float32)  # s
 _SIGNAL_COLOURS = (
@@ -144,23 +143,13 @@ def route_features(ego: Agents, route: RouteAhead) -> Array:
 
 def _cornering(ego: Agents, route: RouteAhead) -> Array:
     """In the head's unit: the route's own curvature ahead, and that of arcs which meet it."""
-    ahead = ROUTE_STATIONS > 0
-    x, y = route.x[ahead] + REAR_AXLE * ego.length, route.y[ahead]
-    arcs = 2 * y / (x * x + y * y + 1)
-    turns = route.sin[1:] * route.cos[:-1] - route.cos[1:] * route.sin[:-1]
     middles = (ROUTE_STATIONS[1:] + ROUTE_STATIONS[:-1]) / 2
     distances = _LOOK_AHEAD * jnp.maximum(ego.speed, 3.0)
     curvatures = [
-        _interpolate(distances, ROUTE_STATIONS[ahead], arcs),
-        _interpolate(distances / 2, middles, turns / np.diff(ROUTE_STATIONS)),
+        route.pursuit(ego, distances),
+        geometry.interpolate(distances / 2, middles, route.curvatures()),
     ]
     return 5 * jnp.tanh(jnp.concatenate(curvatures) * (ego.speed**2 + 16) / 10)
-
-
-def _interpolate(at: Array, knots: np.ndarray, values: Array) -> Array:
-    """Like `jnp.interp`, without its search and its gathers, which are slow on so few knots."""
-    shares = jnp.clip((at[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
-    return values[0] + (shares * jnp.diff(values)).sum(axis=1)
 
 
 def anchor_features(ego: Agents, anchor: Anchor) -> Array:

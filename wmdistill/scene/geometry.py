@@ -90,3 +90,9 @@ def closest_approach(a: Agents, b: Agents, horizon: float) -> tuple[Array, Array
     x, y, vx, vy = b.x - a.x, b.y - a.y, b.vx - a.vx, b.vy - a.vy
     time = jnp.clip(-(x * vx + y * vy) / (vx * vx + vy * vy + 0.1), 0, horizon)
     return time, norm(x + vx * time, y + vy * time)
+
+
+def interpolate(at: Array, knots: Array, values: Array) -> Array:
+    """`jnp.interp` for a few knots, as plain arithmetic that fuses with what is around it."""
+    shares = jnp.clip((at[..., None] - knots[:-1]) / (knots[1:] - knots[:-1]), 0, 1)
+    return values[0] + (shares * jnp.diff(values)).sum(axis=-1)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.car_following import Temper
 from wmdistill.scene.log import World
@@ -32,17 +31,12 @@ def idm_action(observation: Observation) -> Action:
     assert route is not None
     caution = jnp.maximum(_caution_for_agents(observation, route), _caution_for_signal(ego, route))
     free = _TEMPER.free_road(ego.speed, _wanted_speed(route))
-    # Pure pursuit of the route.
-    reach = jnp.maximum(0.9 * ego.speed, 4.0)
-    x, y = (jnp.interp(reach, ROUTE_STATIONS, values) for values in (route.x, route.y))
-    x += vehicle.REAR_AXLE * ego.length
-    return Action(jnp.maximum(free, -_TEMPER.braking) - caution, 2 * y / (x * x + y * y + 1e-3))
+    curvature = route.pursuit(ego, jnp.maximum(0.9 * ego.speed, 4.0))
+    return Action(jnp.maximum(free, -_TEMPER.braking) - caution, curvature)
 
 
 def _wanted_speed(route: RouteAhead) -> Array:
-    cos, sin = route.cos[_HERE:], route.sin[_HERE:]
-    turn = geometry.norm(jnp.diff(cos), jnp.diff(sin))
-    in_bend = _CORNERING * np.diff(ROUTE_STATIONS[_HERE:]) / (turn + 1e-3)
+    in_bend = _CORNERING / (jnp.abs(route.curvatures()[_HERE:]) + 1e-4)
     # The squared speeds from which gentle braking reaches each bend's speed, or the sign's.
     squared = jnp.append(
         in_bend + _TEMPER.braking * ROUTE_STATIONS[_HERE:-1],

@@ -13,6 +13,7 @@ from wmdistill.scene.map_layers import EDGES, LANES, MARKINGS, Pieces
 from wmdistill.scene.pool import Pool, Roads, pool_around
 from wmdistill.scene.routes import ROUTE_POINTS, ROUTE_SPACING, Route
 from wmdistill.scene.scene import PRESENT, Scene
+from wmdistill.sim.vehicle import REAR_AXLE
 
 VISIBLE_AGENTS = 16
 VISIBLE_SIGNALS = 3
@@ -53,6 +54,17 @@ class RouteAhead(NamedTuple):
         nearest = jnp.argmin((x[:, None] - self.x) ** 2 + (y[:, None] - self.y) ** 2, axis=1)
         along, left = geometry.to_local(_route_points(self, nearest), x, y)
         return jnp.asarray(ROUTE_STATIONS)[nearest] + along, left
+
+    def curvatures(self) -> Array:
+        """Between each station and the next."""
+        turns = self.sin[1:] * self.cos[:-1] - self.cos[1:] * self.sin[:-1]
+        return turns / np.diff(ROUTE_STATIONS)
+
+    def pursuit(self, ego: Agents, distances: Array) -> Array:
+        """The curvatures of the arcs on which the car would meet the route so far ahead."""
+        ahead = ROUTE_STATIONS > 0
+        x, y = self.x[ahead] + REAR_AXLE * ego.length, self.y[ahead]
+        return geometry.interpolate(distances, ROUTE_STATIONS[ahead], 2 * y / (x * x + y * y + 1))
 
 
 class Observation(NamedTuple):
