@@ -16,7 +16,7 @@ CONFIG = Experiment(
         generated_train=150, generated_roads="bends", generated_share=0.15, pool_scenes=2560
     ),
     # These tracks were smoothed. Hypotheses that lie closer together drive as gently as they do.
-    policy=ModelConfig(optimiser=OptimiserConfig(steps=5000), loss=LossConfig(relaxation=0.74)),
+    policy=ModelConfig(optimiser=OptimiserConfig(steps=5000), loss=LossConfig(relaxation=0.77)),
     # On smooth tracks a clone learns to repeat its own yaw rate, unless that is noised.
     cloning=CloningConfig(rate_noise=1.0),
 )

@@ -25,10 +25,13 @@ from wmdistill.sim.vehicle import Action
 
 _TIMES = (PLAN_STEPS * DT).astype(np.float32)
 _URGENCY = 0.8 ** np.arange(len(PLAN_STEPS), dtype=np.float32)
+# The far end of a plan cuts corners, and to centre that would push the car wide now.
+_CENTRING = np.array([1, 1.2, 1.2, 0.3, 0, 0], np.float32)
 _SURGES = np.array([-3.5, -1.6, -0.6, 0, 0.6, 1.6], np.float32)  # m/s²
 _SWERVES = np.array([-1.3, -0.65, -0.25, 0, 0.25, 0.65, 1.3], np.float32)  # m to the left
 _AGENTS = 6
 _LANE_REACH = 1.5  # m
+_FAR_PULL = 0.12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,9 +90,10 @@ def refine(
         assert observation.route is not None
         box = boxes(0.0, swerve)
         _, left = observation.route.coordinates(box.x, box.y)
-        # It levels off: a driver who is a lane away is not hurried into the change.
-        near = _LANE_REACH * jnp.tanh(geometry.norm(left, 0.1) / _LANE_REACH)
-        return (_URGENCY * near).sum() * observation.route.valid
+        # It all but levels off: a driver who is a lane away starts the change, and is not hurried.
+        aside = geometry.norm(left, 0.1)
+        near = _LANE_REACH * jnp.tanh(aside / _LANE_REACH) + _FAR_PULL * aside
+        return (_CENTRING * near).sum() * observation.route.valid
 
     effort = ((_SURGES[:, None] / config.surge) ** 2 + (_SWERVES / config.swerve) ** 2) / 2
     danger = config.edge_cost * jax.vmap(grazing)(_SWERVES)
