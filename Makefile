@@ -21,6 +21,7 @@ lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	shellcheck --external-sources launch/*.sh .ci/run
 
 # Needs uv. One file holds the versions for every supported Python.
 lock:

@@ -13,7 +13,11 @@ from wmdistill.training.step import OptimiserConfig
 CONFIG = Experiment(
     # The recordings have no fast roads, which the generated scenes supply.
     data=DataConfig(
-        generated_train=150, generated_roads="bends", generated_share=0.15, pool_scenes=2560
+        generated_train=150,
+        generated_roads="bends",
+        generated_share=0.15,
+        max_tuning_scenes=256,
+        resident_scenes=2560,
     ),
     # These tracks were smoothed. Hypotheses that lie closer together drive as gently as they do.
     policy=ModelConfig(optimiser=OptimiserConfig(steps=5000), loss=LossConfig(relaxation=0.77)),

@@ -16,7 +16,7 @@ _TINY = ModelConfig(
 )
 
 CONFIG = Experiment(
-    data=DataConfig(generated_train=20, generated_validation=5, pool_scenes=64),
+    data=DataConfig(generated_train=20, generated_validation=5, resident_scenes=64, pool_scenes=32),
     world_model=_TINY,
     policy=_TINY,
     distillation=DistillationConfig(rollout_steps=20),

@@ -10,6 +10,6 @@ from wmdistill.training.experiment import DataConfig, Experiment
 CONFIG = Experiment(
     # So few logs have hardly any fast bends, which the generated scenes supply.
     data=DataConfig(
-        generated_train=150, generated_roads="bends", generated_share=0.15, pool_scenes=1024
+        generated_train=150, generated_roads="bends", generated_share=0.15, resident_scenes=768
     ),
 )

@@ -13,7 +13,7 @@ from wmdistill.data.generated import roads
 from wmdistill.data.generated.scenes import GeneratedScenes
 from wmdistill.data.jobs import jobs_of, run_job
 from wmdistill.errors import InputError
-from wmdistill.evaluation.benchmark import Trial, run_trials
+from wmdistill.evaluation.benchmark import Course, Trial, run_trials
 from wmdistill.models.planner import initial_params
 from wmdistill.models.student import Student
 from wmdistill.models.world_model import WorldModel
@@ -21,12 +21,18 @@ from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.scene.building import make_scene
 from wmdistill.scene.pool import index_scene
 from wmdistill.scene.scene import DT, STEPS
+from wmdistill.training.samples import training_pool, training_scene
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "docs" / "example"
+STORED = ROOT / "tests" / "stored" / "1"
 TINY = NetworkConfig(width=32, blocks=1, agent_width=16, map_width=16, heads=2)
 TIMES = DT * np.arange(STEPS)
 LANE_WIDTH = 3.5
+WITHOUT_TFDS = (
+    "import sys; sys.modules.update(tensorflow_datasets=None, grain=None, array_record=None);"
+    "from wmdistill.cli.main import main; main()"
+)
 
 
 @functools.cache
@@ -49,8 +55,22 @@ def scene_of(*tracks, **options):
 
 
 def drive(scenes, *trial, **options):
-    pools = [[index_scene(scene) for scene in scenes]]
-    return run_trials(pools, {"": Trial(*trial, **options)}, sharding.make_mesh(1))[""]
+    course = Course([index_scene(scene) for scene in scenes], sharding.local_mesh(1))
+    return run_trials([course], {"": Trial(*trial, **options)}, dict)[""]
+
+
+def pool_of(*scenes, cars=None):
+    return training_pool([training_scene(scene, cars) for scene in scenes])
+
+
+def fitted(learner, objective, data, params, rounds=1):
+    """The state after some rounds, and the last one's report."""
+    state = learner.initial_state(jax.tree_util.Partial(lambda given: given, params))
+    data = sharding.one_each(dict.fromkeys(range(learner.mesh.size), data), learner.mesh)
+    inputs = sharding.replicate((objective, jax.random.key_data(jax.random.key(1))), learner.mesh)
+    for _ in range(rounds):
+        state, report = learner.round(state, inputs[0], data, inputs[1])
+    return state, report
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.helpers import EXAMPLE
+from tests.helpers import EXAMPLE, WITHOUT_TFDS
 from wmdistill import settings
 from wmdistill.cli.main import COMMANDS
 from wmdistill.training.experiment import load_experiment, named_experiments
@@ -25,6 +25,11 @@ from wmdistill.training.experiment import load_experiment, named_experiments
         ("train --experiment=smoke --workdir=out --config.baselines=all", "expected one of"),
         ("train --experiment=smoke --workdir=out --init_from=absent", "absent does not exist"),
         ("train --experiment=smoke --workdir=out --data_weights=1", "--data_weights"),
+        ("train --experiment=smoke --workdir=out --processes=2", "--coordinator"),
+        ("train --experiment=smoke --workdir=out --config.machine.fsdp=7", "must divide"),
+        ("train --experiment=smoke --workdir=out --config.machine.remat=2", "true or false"),
+        ("train --experiment=smoke --workdir=s3://bucket/out", "on a disk"),
+        ("prepare --input=. --output=gs://bucket/out", "on a disk"),
         ("export --workdir=absent --output=out", "absent does not exist"),
         ("evaluate --policy=absent --output=out", "absent does not exist"),
         ("evaluate --policy=log --traffic=imd --output=out", "--traffic=imd"),
@@ -87,8 +92,15 @@ assert "tensorflow" not in sys.modules
     assert "network:" not in result.stdout
 
 
-def test_bench_writes_every_figure(command, tmp_path):
-    assert command("bench", experiment="smoke", seconds=0, output=tmp_path / "speeds.json")[0] == 0
+def test_bench_writes_every_figure_without_tfds_or_grain(tmp_path):
+    result = python(
+        WITHOUT_TFDS,
+        "bench",
+        "--experiment=smoke",
+        "--seconds=0",
+        f"--output={tmp_path}/speeds.json",
+    )
+    assert result.returncode == 0, result.stderr
     figures = json.loads((tmp_path / "speeds.json").read_text())
     rates = ("sim_steps_per_s", "distill_steps_per_s", "distill_world_steps_per_s")
     assert all(figures[name] > 0 for name in ("matmul_gflops", *rates))

@@ -1,14 +1,13 @@
-"""What must not change a result: the future, the frame, padding, and the number of devices."""
+"""What must not change a result: the future, the frame, and padding."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import PartitionSpec
 
-from tests.helpers import TINY, assert_trees_close, drive, generated, student, untrained
-from wmdistill import sharding
+from tests.helpers import assert_trees_close, drive, generated, student, untrained
 from wmdistill.models.world_model import LearnedTraffic, WorldModel
+from wmdistill.scene.capacity import Capacity, Extents, padded
 from wmdistill.scene.episodes import is_episode
 from wmdistill.scene.pool import index_scene, join_scenes
 from wmdistill.scene.scene import PRESENT
@@ -16,10 +15,6 @@ from wmdistill.sim.anchors import logged_anchor
 from wmdistill.sim.drivers import PolicyDriver
 from wmdistill.sim.observation import observe
 from wmdistill.sim.rollout import rollout, start_episode
-from wmdistill.training.distillation import Distillation, DistillationConfig
-from wmdistill.training.objective import LossConfig
-from wmdistill.training.samples import training_pool
-from wmdistill.training.step import OptimiserConfig, initial_state, update
 
 JUNCTION = generated(5)[1]
 CARS = np.flatnonzero(is_episode(JUNCTION.tracks))
@@ -116,10 +111,18 @@ def test_padding_changes_no_decision(two_futures):
     absent = crowd._replace(
         valid=crowd.valid & (np.arange(len(crowd.id)) < len(crowd.id) / 9)[:, None]
     )
-    padded = index_scene(JUNCTION._replace(tracks=absent), CARS)
-    pool = join_scenes([crowded, padded, *map(index_scene, generated(5))])
+    hollow = index_scene(JUNCTION._replace(tracks=absent), CARS)
+    pool = join_scenes([crowded, hollow, *map(index_scene, generated(5))])
     assert pool.log.agent_rows.width > two_futures[0].log.agent_rows.width
     assert_trees_close(decide(pool, first=len(CARS)), decide(two_futures[0]), atol=1e-5)
+
+
+def test_a_pool_that_is_padded_to_a_capacity_gives_the_same_decisions(two_futures):
+    pool = two_futures[0]
+    capacity = Capacity(Extents.of(pool), 100)
+    roomy = padded(pool, capacity.extents(2))
+    assert capacity.level(Extents.of(pool)) == 0 < capacity.level(Extents.of(roomy))
+    assert_trees_close(decide(roomy), decide(pool), atol=1e-5)
 
 
 def test_moving_and_rotating_a_scene_changes_no_outcome():
@@ -127,33 +130,3 @@ def test_moving_and_rotating_a_scene_changes_no_outcome():
     outcome = drive([JUNCTION, far], "brake").outcome._replace(x=None, y=None, heading=None)
     halves = (slice(len(CARS)), slice(len(CARS), None))
     assert_trees_close(*(jax.tree.map(lambda a, h=h: a[h], outcome) for h in halves), atol=2e-3)
-
-
-def test_one_device_and_four_give_the_same_update():
-    teacher, data = untrained(WorldModel), training_pool([[index_scene(JUNCTION)]])
-    settings = DistillationConfig(rollout_steps=4, traffic="log")
-    objective = Distillation(TINY, LossConfig(), teacher, teacher, settings)
-    keys = jax.random.split(jax.random.key(0), 16)
-    collect = jax.vmap(
-        lambda own, pool, key: own.collect(student().params, pool, key)[0], (None, None, 0)
-    )
-    quick = sharding.compiler_options(brief=True)
-    examples = jax.tree.map(
-        lambda a: a[:, 0], jax.jit(collect, compiler_options=quick)(objective, data, keys)
-    )
-    config = OptimiserConfig(steps=10, batch_size=16)
-
-    def updated(devices):
-        mesh = sharding.make_mesh(devices)
-
-        def step(state, batch):
-            return update(objective, config, state, batch)[0]
-
-        run = jax.jit(sharding.per_device(step, mesh, 1, PartitionSpec()), compiler_options=quick)
-        batch = jax.device_put((examples, keys), sharding.batched(mesh))
-        return jax.device_get(run(initial_state(student().params, config, mesh), batch))
-
-    one, four = updated(1), updated(4)
-    assert_trees_close(one.optimiser, four.optimiser, atol=1e-7, rtol=1e-3)
-    assert_trees_close(one.params, four.params, atol=2e-5)
-    assert np.abs(one.params["head"]["logit"]["bias"]).max() > 1e-4

@@ -7,16 +7,14 @@ import numpy as np
 import pytest
 from wmdistill.experiments.studies.ablations import VARIANTS
 
-from tests.helpers import TIMES, TINY, scene_of, student, track, untrained
+from tests.helpers import TIMES, TINY, pool_of, scene_of, student, track, untrained
 from wmdistill import settings, sharding
 from wmdistill.models.planner import Planner
 from wmdistill.models.world_model import WorldModel
-from wmdistill.scene.pool import index_scene
 from wmdistill.sim.observation import observe_scene
 from wmdistill.training.calibration import coverage
 from wmdistill.training.distillation import Distillation, DistillationConfig
 from wmdistill.training.objective import LossConfig
-from wmdistill.training.samples import training_pool
 from wmdistill.training.world_fitting import FittingConfig, WorldFitting
 
 CONVOY = scene_of(track(50 + 10 * TIMES), track(30 + 10 * TIMES))
@@ -46,7 +44,7 @@ def test_the_bottleneck_adds_noise_only_in_training_and_less_with_more_bits():
 
 
 def test_noisy_context_moves_the_other_agents_and_not_the_label():
-    data = training_pool([[index_scene(CONVOY)]])
+    data = pool_of(CONVOY)
     example = jax.jit(WorldFitting.example, **QUICK)
     clean, noisy = (
         example(WorldFitting(TINY, LossConfig(), config), data, jax.random.key(0))
@@ -58,7 +56,7 @@ def test_noisy_context_moves_the_other_agents_and_not_the_label():
 
 
 def test_calibration_tells_wide_scales_from_narrow_ones():
-    teacher, data = untrained(WorldModel), training_pool([[index_scene(CONVOY)]])
+    teacher, data = untrained(WorldModel), pool_of(CONVOY)
     config = DistillationConfig(rollout_steps=2, traffic="log", states="log")
     objective = Distillation(TINY, LossConfig(), teacher, teacher, config)
 

@@ -1,6 +1,7 @@
 """The whole job, at the smallest size that has every stage."""
 
 import json
+import re
 import shutil
 
 import jax
@@ -13,7 +14,6 @@ import wmdistill
 from tests.helpers import assert_trees_close, generated
 from wmdistill.errors import InputError
 from wmdistill.models.exports import fingerprint
-from wmdistill.training.checkpoints import Checkpoints
 
 SHORT = {
     "world_model.optimiser.steps": 40,
@@ -46,22 +46,70 @@ def test_a_run_writes_exports_metrics_and_scalars(finished, command):
     assert wanted <= set(board.Tags()["scalars"])
 
 
-def test_an_interrupted_run_resumes_to_the_same_state(finished, command, monkeypatch, tmp_path):
-    save = Checkpoints.save
+def resumable(finished, folder, *lost):
+    """A copy of the run as it was when it had yet to write these."""
+    shutil.copytree(finished, folder, dirs_exist_ok=True)
+    (folder / "metrics.json").unlink()
+    for name in ("export/student", *lost):
+        shutil.rmtree(folder / name)
 
-    def interrupted(self, *arguments):
-        save(self, *arguments)
-        if self.directory.name in ("world_model", "student") and len(self.steps()) == 1:
-            raise KeyboardInterrupt
 
-    monkeypatch.setattr(Checkpoints, "save", interrupted)
-    statuses = [command("train", workdir=tmp_path, **FLAGS)[0] for _ in range(3)]
-    assert statuses == [130, 130, 0]
+def assert_same_run(one, other):
+    assert (one / "metrics.json").read_text() == (other / "metrics.json").read_text()
     with ocp.StandardCheckpointer() as reader:
         for item in ("params", "optimiser"):
             path = f"checkpoints/student/40/{item}"
-            assert_trees_close(reader.restore(finished / path), reader.restore(tmp_path / path))
-    assert (tmp_path / "metrics.json").read_text() == (finished / "metrics.json").read_text()
+            assert_trees_close(reader.restore(one / path), reader.restore(other / path))
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 0x10
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage"),
+    [
+        ("optimiser/**/d/*", flip_a_byte),
+        ("params/**/d/*", lambda path: path.write_bytes(b"")),
+        ("about.json", lambda path: path.unlink()),
+    ],
+)
+def test_a_damaged_checkpoint_is_named_kept_and_passed_over(
+    finished, command, tmp_path, pattern, damage
+):
+    resumable(finished, tmp_path)
+    newest = tmp_path / "checkpoints" / "student" / "40"
+    damage(max(newest.glob(pattern), key=lambda path: path.stat().st_size))
+    status, _, errors = command("train", workdir=tmp_path, **FLAGS)
+    assert status == 0
+    assert re.search(r"student/40/\S+ is damaged", errors)
+    assert "20/40" in errors
+    assert (newest.with_name("40.damaged-1") / "params").is_dir()
+    assert_same_run(finished, tmp_path)
+
+
+@pytest.mark.parametrize("stored", ["checkpoints/student/40/about.json", "config.json"])
+def test_a_newer_format_is_refused_and_left_alone(finished, refusal, tmp_path, stored):
+    resumable(finished, tmp_path)
+    content = json.loads((tmp_path / stored).read_text()) | {"format_version": 99}
+    (tmp_path / stored).write_text(json.dumps(content))
+    assert "format 99" in refusal("train", workdir=tmp_path, **FLAGS)
+    assert json.loads((tmp_path / stored).read_text()) == content
+
+
+def test_a_diverging_run_names_its_step_and_scenes_and_saves_nothing(refusal, tmp_path):
+    wild = {"config.world_model.optimiser.learning_rate": 1e30}
+    message = refusal("train", workdir=tmp_path, **FLAGS, **wild)
+    assert re.search(r"at step 2 of the world_model stage, the loss is not finite", message)
+    assert re.search(r"on the scenes \w+-0-\d", message)
+    assert not list(tmp_path.glob("checkpoints/*/*"))
+
+
+def test_a_run_on_other_data_is_refused(finished):
+    with pytest.raises(InputError, match="holds a run with other data"):
+        wmdistill.train("smoke", finished, {"train": generated(5)}, overrides=SHORT)
 
 
 def test_a_workdir_with_other_settings_is_refused_with_the_difference(finished, refusal):
@@ -90,6 +138,12 @@ def test_a_damaged_or_mistaken_export_is_refused(finished, tmp_path):
     with pytest.raises(InputError, match=r"try .*export/student"):
         wmdistill.load_policy(finished)
     shutil.copytree(finished / "export" / "student", tmp_path / "copy")
+    manifest = tmp_path / "copy" / "wmdistill.json"
+    written = manifest.read_text()
+    manifest.write_text(json.dumps(json.loads(written) | {"format_version": 2}))
+    with pytest.raises(InputError, match=r"format 2.*upgrade wmdistill"):
+        wmdistill.load_policy(tmp_path / "copy")
+    manifest.write_text(written)
     largest = max((tmp_path / "copy").rglob("d/*"), key=lambda path: path.stat().st_size)
     largest.write_bytes(largest.read_bytes()[:100])
     with pytest.raises(InputError, match="is damaged"):

@@ -5,18 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.helpers import TIMES, TINY, drive, generated, scene_of, student, track
+from tests.helpers import TIMES, TINY, drive, fitted, generated, pool_of, scene_of, student, track
 from wmdistill import sharding
 from wmdistill.models.planner import initial_params
 from wmdistill.models.world_model import WorldModel
 from wmdistill.nn.encoder import NetworkConfig
-from wmdistill.scene.pool import index_scene
 from wmdistill.sim.observation import observe_scene
 from wmdistill.sim.protocols import Anchor
 from wmdistill.training.distillation import Distillation, DistillationConfig
 from wmdistill.training.objective import LossConfig
-from wmdistill.training.samples import training_pool
-from wmdistill.training.step import OptimiserConfig, compile_round, initial_state
+from wmdistill.training.step import Learner, OptimiserConfig
 from wmdistill.training.world_fitting import FittingConfig, WorldFitting
 
 LONE_CAR = scene_of(track(30 + 10 * TIMES))
@@ -26,12 +24,10 @@ CONVOY = scene_of(track(50 + 10 * TIMES), track(30 + 10 * TIMES))
 @pytest.fixture(scope="module")
 def teacher():
     network = NetworkConfig(width=64, blocks=2, agent_width=32, map_width=8, heads=2)
-    config, mesh = OptimiserConfig(2500, 64, learning_rate=5e-3), sharding.make_mesh(1)
-    data = sharding.replicate(training_pool([[index_scene(s) for s in generated(20)]]), mesh)
+    learner = Learner(OptimiserConfig(2500, 64, learning_rate=5e-3), sharding.local_mesh(1))
     objective = WorldFitting(network, LossConfig(), FittingConfig(obstructed=0.3))
-    state = initial_state(initial_params(network, True, jax.random.key(0)), config, mesh)
-    for _ in range(config.steps // objective.updates):
-        state, _ = compile_round(config, mesh)(state, objective, data, jax.random.key(1))
+    params = initial_params(network, True, jax.random.key(0))
+    state, _ = fitted(learner, objective, pool_of(*generated(20)), params, rounds=250)
     return WorldModel(jax.device_get(state.params), network)
 
 
@@ -60,7 +56,7 @@ def test_learned_traffic_stops_for_a_car_that_replayed_traffic_runs_into(teacher
 
 
 def test_training_states_are_the_students_own_and_traffic_responds_to_them(teacher):
-    data = training_pool([[index_scene(CONVOY, np.array([0]))]])
+    data = pool_of(CONVOY, cars=np.array([0]))
     settings = DistillationConfig(start_noise=0.0, max_stray=100.0)
     objective = Distillation(TINY, LossConfig(), teacher, teacher, settings)
     collect = jax.jit(Distillation.collect, compiler_options=sharding.compiler_options(True))

@@ -2,22 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from wmdistill import settings, sharding
-from wmdistill.data.loading import DataLike, indexed_pools, open_data
+from wmdistill import cluster, files, settings, sharding
+from wmdistill.data.loading import DataLike, open_data
 from wmdistill.errors import InputError
 from wmdistill.evaluation import lanes, outputs
-from wmdistill.evaluation.benchmark import Trial, run_trials
-from wmdistill.evaluation.summary import summarise
+from wmdistill.evaluation.benchmark import Trial, courses, run_trials
+from wmdistill.evaluation.summary import Result, summarise
+from wmdistill.files import PathLike
 from wmdistill.models.exports import load_export, load_policy, load_world_model
 from wmdistill.models.world_model import WorldModel
 from wmdistill.sim.protocols import Policy, Traffic
 from wmdistill.training.experiment import Experiment, load_experiment
 from wmdistill.training.pipeline import run_experiment
-
-PathLike = str | os.PathLike[str]
 
 
 def train(
@@ -28,17 +26,19 @@ def train(
     seed: int = 0,
     init_from: PathLike | Sequence[PathLike] = (),
     overrides: Mapping[str, object] | None = None,
+    profile: PathLike | None = None,
 ) -> dict[str, Any]:
     """Runs or resumes an experiment, and returns the content of its metrics.json.
 
     `data` is a prepared folder or a mapping from split names to scenes, or a list of those.
     `overrides` maps dotted names, such as "policy.optimiser.steps", to values.
+    `profile` is a folder for a profiler trace of each stage.
     """
     config = experiment if isinstance(experiment, Experiment) else load_experiment(str(experiment))
     config = settings.override(config, {name: str(v) for name, v in (overrides or {}).items()})
     opened = [open_data(part) for part in _listed(data)]
     models = [load_export(path) for path in _listed(init_from)]
-    return run_experiment(config, Path(workdir), opened, weights, seed, models)
+    return run_experiment(config, workdir, opened, weights, seed, models, profile)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -56,7 +56,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Runs the driving benchmark, and returns the content of its metrics.json."""
     if output is not None:
-        outputs.require_room(Path(output))
+        cluster.at_primary(lambda: outputs.require_room(output))
     driver: Any = policy
     if isinstance(policy, str | os.PathLike) and policy not in ("log", "brake"):
         driver = load_export(policy)
@@ -64,32 +64,34 @@ def evaluate(
         raise InputError(f"--displaced needs a policy that steers, and '{driver}' does not")
     others: Any = traffic
     if isinstance(traffic, str | os.PathLike) and traffic not in ("log", "idm"):
-        if not Path(traffic).exists():
+        if not files.locate(traffic).exists():
             raise InputError(f"--traffic={traffic} is not log, idm or a world model's export")
         others = load_world_model(traffic)
-    pools = indexed_pools(open_data(data).split(split))
-    trials = {"": Trial(driver, others, displaced, seed)}
-    result = run_trials(pools, trials, sharding.make_mesh())[""]
     mode = "world_model" if isinstance(others, WorldModel) else _label(others)
     conditions = {"policy": _label(policy), "split": split, "traffic": mode, "displaced": displaced}
-    metrics = {**conditions, **summarise(result)}
-    if output is not None:
-        outputs.write_result(Path(output), metrics, result)
-    return metrics
+
+    def digest(results: dict[str, Result]) -> dict[str, Any]:
+        metrics = {**conditions, **summarise(results[""])}
+        if output is not None:
+            outputs.write_result(output, metrics, results[""])
+        return metrics
+
+    own = courses(open_data(data).split(split))
+    return run_trials(own, {"": Trial(driver, others, displaced, seed)}, digest)
 
 
 def evaluate_lanes(policy: PathLike | Policy, output: PathLike | None = None) -> dict[str, Any]:
     """Runs the lane suites, and returns the content of their metrics.json."""
     if output is not None:
-        outputs.require_room(Path(output))
+        cluster.at_primary(lambda: outputs.require_room(output))
     if isinstance(policy, str) and policy in ("log", "brake"):
         raise InputError(f"the lane suites have no log, so --policy={policy} cannot drive them")
     driver = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
-    drives = lanes.drive_cases(driver, sharding.make_mesh())
+    drives = lanes.drive_cases(driver, sharding.local_mesh())
     table = lanes.judge(drives)
     metrics = {"policy": _label(policy), "suite": "lanes", **lanes.tally(table)}
-    if output is not None:
-        outputs.write_outputs(Path(output), metrics, table, {**lanes.names(), **drives._asdict()})
+    if output is not None and cluster.is_primary():
+        outputs.write_outputs(output, metrics, table, {**lanes.names(), **drives._asdict()})
     return metrics
 
 

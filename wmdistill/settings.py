@@ -4,12 +4,17 @@ import dataclasses
 import difflib
 import math
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from wmdistill.errors import InputError
 
 Config = TypeVar("Config")
+_PARSERS: dict[Any, tuple[Callable[[str], Any], str]] = {
+    int: (int, "a whole number"),
+    float: (float, "a number"),
+    bool: (lambda text: {"true": True, "false": False}[text.lower()], "true or false"),
+}
 
 
 def bounded(default: Any, low: float, high: float = math.inf) -> Any:
@@ -46,10 +51,10 @@ def _replace(config: Any, path: list[str], text: str, name: str) -> Any:
             config, **{head: _replace(getattr(config, head), rest, text, name)}
         )
     kind = typing.get_type_hints(type(config))[head]
+    parse, wanted = _PARSERS.get(kind, (str, "text"))
     try:
-        value = kind(text) if kind in (int, float) else text
-    except ValueError:
-        wanted = "a whole number" if kind is int else "a number"
+        value = parse(text)
+    except (ValueError, KeyError):
         raise InputError(f"--config.{name}={text}: expected {wanted}") from None
     return dataclasses.replace(config, **{head: value})
 
@@ -73,8 +78,9 @@ def check(config: Any, prefix: str = "config.") -> None:
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """A setting that only one version of wmdistill has is no difference."""
     return [
-        f"{name}: was {before.get(name)}, now {now.get(name)}"
-        for name in sorted(before.keys() | now.keys())
-        if before.get(name) != now.get(name)
+        f"{name}: was {before[name]}, now {now[name]}"
+        for name in sorted(before.keys() & now.keys())
+        if before[name] != now[name]
     ]

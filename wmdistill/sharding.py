@@ -1,6 +1,8 @@
-"""One mesh with one axis: episodes and examples are split along it, and all else is replicated."""
+"""One mesh with two axes. A batch is split along both, and large parameters along the second."""
 
-from collections.abc import Callable
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -8,26 +10,48 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from wmdistill.errors import InputError
+from wmdistill.settings import bounded
 
-DATA = "data"
+DATA, FSDP = "data", "fsdp"
+BATCH = (DATA, FSDP)
 # For a program that runs for less time than the CPU compiler would spend on polishing it.
 _QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):  # Later compilers refuse this option.
     _QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
 
 
-def make_mesh(devices: int | None = None) -> Mesh:
-    return Mesh(np.array(jax.devices()[:devices]), (DATA,))
+@dataclasses.dataclass(frozen=True)
+class MachineConfig:
+    """How a run uses its machines. These change a result only by rounding, so a restart may too."""
+
+    fsdp: int = bounded(1, 1)  # Devices that share one copy of the parameters and the optimiser.
+    shard_from: int = 2**16  # An array with fewer numbers is not worth sharing.
+    micro_batches: int = bounded(1, 1)  # The parts in which a device takes its share of a batch.
+    remat: bool = False  # Keeps less of the forward pass, and computes the rest again.
+    index_workers: int = 0  # Processes that prepare scenes on each host; with 0, threads do.
+    save_minutes: float = 10.0  # The most work that a kill can lose.
 
 
-def mesh_for_batch(size: int) -> Mesh:
+def local_mesh(devices: int | None = None) -> Mesh:
+    """This process's own devices, for work that needs no other's."""
+    return Mesh(np.array(jax.local_devices()[:devices])[:, None], BATCH)
+
+
+def training_mesh(batch_size: int, config: MachineConfig = MachineConfig()) -> Mesh:
     """All accelerators; or as many CPU devices as divide the batch, since those cost nothing."""
-    count = jax.device_count()
+    processes = range(jax.process_count())
+    owned = [[d for d in jax.devices() if d.process_index == p] for p in processes]
+    choices = [[device for own in owned for device in own]]
     if jax.default_backend() == "cpu":
-        return make_mesh(max(n for n in range(1, count + 1) if size % n == 0))
-    if size % count:
-        raise InputError(f"each batch_size must be a multiple of the {count} devices")
-    return make_mesh()
+        choices += [[d for own in owned for d in own[:n]] for n in range(len(owned[0]), 0, -1)]
+    for devices in choices:
+        if not (batch_size % (len(devices) * config.micro_batches) or len(devices) % config.fsdp):
+            return Mesh(np.array(devices).reshape(-1, config.fsdp), BATCH)
+    raise InputError(
+        f"there are {jax.device_count()} devices: machine.fsdp ({config.fsdp}) must divide that, "
+        f"and each batch_size must be a multiple of it times machine.micro_batches "
+        f"({config.micro_batches})"
+    )
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -35,20 +59,54 @@ def replicated(mesh: Mesh) -> NamedSharding:
 
 
 def batched(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec(DATA))
+    return NamedSharding(mesh, PartitionSpec(BATCH))
+
+
+def fsdp_specs(tree: Any, config: MachineConfig) -> Any:
+    """Each large array is split along its longest axis that divides evenly."""
+
+    def spec(array: Any) -> PartitionSpec:
+        even = [size * (size % config.fsdp == 0) for size in array.shape]
+        if config.fsdp == 1 or math.prod(array.shape) < config.shard_from or not any(even):
+            return PartitionSpec()
+        return PartitionSpec(*[None] * even.index(max(even)), FSDP)
+
+    return jax.tree.map(spec, tree)
+
+
+def on_mesh(specs: Any, mesh: Mesh) -> Any:
+    return jax.tree.map(lambda spec: NamedSharding(mesh, spec), specs)
 
 
 def replicate(tree: Any, mesh: Mesh) -> Any:
-    return jax.device_put(tree, replicated(mesh))
+    """Every process passes the same values."""
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, replicated(mesh))
+    return jax.tree.map(lambda array: place(array, replicated(mesh)), tree)
 
 
-def per_device(function: Callable[..., Any], mesh: Mesh, shared: int, out: Any) -> Any:
-    """Runs `function` on each device's share of its last argument; the `shared` before are whole.
+def place(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Each process takes its devices' parts from its own copy of the whole."""
+    whole = np.asarray(array, jax.dtypes.result_type(array))
+    return jax.make_array_from_callback(whole.shape, sharding, lambda part: whole[part])
 
-    Left to itself, the compiler gathers whole batches around indexed reads of the pool.
-    """
-    specs = (PartitionSpec(),) * shared + (PartitionSpec(DATA),)
-    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)
+
+def own_places(mesh: Mesh) -> list[int]:
+    """Where this process's devices stand in the order in which a batch is split."""
+    return [n for n, d in enumerate(mesh.devices.flat) if d.process_index == jax.process_index()]
+
+
+def one_each(trees: Mapping[int, Any], mesh: Mesh) -> Any:
+    """Gives each of `own_places` its own tree. All have the same shapes, in every process."""
+
+    def join(*blocks: np.ndarray) -> jax.Array:
+        placed = [
+            jax.device_put(b, mesh.devices.flat[n]) for n, b in zip(trees, blocks, strict=True)
+        ]
+        shape = (mesh.size * len(blocks[0]), *blocks[0].shape[1:])
+        return jax.make_array_from_single_device_arrays(shape, batched(mesh), placed)
+
+    return jax.tree.map(join, *trees.values())
 
 
 def compiler_options(brief: bool) -> dict[str, Any] | None:
@@ -58,10 +116,14 @@ def compiler_options(brief: bool) -> dict[str, Any] | None:
 def map_batch(
     function: Callable[..., Any], mesh: Mesh, shared: int, brief: bool = False
 ) -> Callable[..., Any]:
-    """Compiles a function from a batch to a batch, which needs no communication."""
+    """Compiles `function` for each device's share of its last argument; those before are whole.
+
+    Left to itself, the compiler gathers whole batches around indexed reads of the pool.
+    """
+    specs = (PartitionSpec(),) * shared + (PartitionSpec(BATCH),)
     return jax.jit(
-        per_device(function, mesh, shared, PartitionSpec(DATA)),
-        in_shardings=(replicated(mesh),) * shared + (batched(mesh),),
+        jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=specs[-1], check_vma=False),
+        in_shardings=on_mesh(specs, mesh),
         out_shardings=batched(mesh),
         compiler_options=compiler_options(brief),
     )

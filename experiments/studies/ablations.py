@@ -3,19 +3,21 @@
 wmdistill study --name=ablations --data=data/womd --workdir=runs/ablations
 """
 
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+from etils.epath import Path
 from tabulate import tabulate
 
 from wmdistill import api, settings
-from wmdistill.data.loading import indexed_pools, open_data
+from wmdistill.data.indexing import index_scenes
+from wmdistill.data.loading import open_data
 from wmdistill.evaluation.summary import summary_table
 from wmdistill.models.exports import load_policy, load_world_model
 from wmdistill.training.calibration import coverage
 from wmdistill.training.distillation import Distillation
 from wmdistill.training.experiment import Experiment, load_experiment
-from wmdistill.training.samples import training_pool
+from wmdistill.training.samples import training_pool, training_scene
 
 _GAUSSIAN = {"policy.network.likelihood": "gaussian"}
 _OUTLIERS = {"policy.loss.outliers": "0.05"}
@@ -52,7 +54,9 @@ def run(config: Experiment, data: str | None, workdir: Path) -> tuple[dict[str, 
         rows[name] = metrics["student"]
 
     opened, teacher = open_data(data), load_world_model(shared)
-    held_out = training_pool([next(indexed_pools(opened.split("validation")))])
+    validation = opened.split("validation")
+    first = np.arange(min(len(validation), config.data.pool_scenes))
+    held_out = training_pool(index_scenes(validation, first, training_scene))
     calibration = {}
     for name in _CALIBRATED:
         student, loss = load_policy(workdir / name / "export" / "student"), config.policy.loss

@@ -4,10 +4,10 @@ wmdistill study --name=drift --workdir=runs/drift
 """
 
 import itertools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from etils.epath import Path
 from tabulate import tabulate
 
 from wmdistill import api, files, settings, sharding
@@ -46,7 +46,7 @@ def run(config: Experiment, data: None, workdir: Path) -> tuple[dict[str, Any], 
         "student": exports / "student",
         "student, no centre cost": workdir / "no_centre_cost" / "export" / "student",
     }
-    mesh = sharding.make_mesh()
+    mesh = sharding.local_mesh()
     offsets = {
         name: np.abs(lanes.drive_cases(load_policy(path), mesh, _CASES, ideal_vehicle=True).offset)
         for name, path in policies.items()

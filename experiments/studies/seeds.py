@@ -5,17 +5,17 @@ wmdistill study --name=seeds --experiment=womd_small --data=data/womd --workdir=
 The later seeds reuse the first one's world model.
 """
 
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from etils.epath import Path
 from tabulate import tabulate
 
-from wmdistill import api, sharding
-from wmdistill.data.loading import indexed_pools, open_data
-from wmdistill.evaluation.benchmark import Trial, run_trials
-from wmdistill.evaluation.summary import summarise, summary_table
+from wmdistill import api
+from wmdistill.data.loading import open_data
+from wmdistill.evaluation.benchmark import Trial, courses, run_trials, summarise_each
+from wmdistill.evaluation.summary import summary_table
 from wmdistill.models.exports import load_policy, load_world_model
 from wmdistill.training.experiment import Experiment, load_experiment
 
@@ -54,8 +54,7 @@ def run(config: Experiment, data: str | None, workdir: Path) -> tuple[dict[str, 
     for suffix, condition in conditions.items():
         for (name, seed), policy in policies.items():
             trials[name + suffix, seed] = Trial(policy, seed=seed, **condition)
-    results = run_trials(indexed_pools(validation), trials, sharding.make_mesh())
-    rows = _by_name({key: summarise(result) for key, result in results.items()})
+    rows = _by_name(run_trials(courses(validation), trials, summarise_each))
     suites = _by_name({key: api.evaluate_lanes(policy) for key, policy in policies.items()})
 
     means = {name: jax.tree.map(lambda *v: float(np.mean(v)), *own) for name, own in rows.items()}

@@ -1,14 +1,14 @@
 """Measures speeds after compilation, on whole scenes, with the networks of an experiment.
 
 wmdistill bench --data=data/womd --output=speeds.json
-"""
 
-from pathlib import Path
+--config.a.b=VALUE changes one setting, as in --config.policy.network.dtype=bfloat16.
+"""
 
 from absl import flags
 
-from wmdistill import files
-from wmdistill.cli.common import require, use_all_cores
+from wmdistill import files, settings
+from wmdistill.cli.common import require, start_jax
 
 
 def define(given: flags.FlagValues) -> None:
@@ -19,16 +19,16 @@ def define(given: flags.FlagValues) -> None:
     require(given, "output")
 
 
-def run(given: flags.FlagValues) -> None:
-    use_all_cores()
+def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
+    start_jax(given)
     from wmdistill.data.loading import open_data
     from wmdistill.training.experiment import load_experiment
     from wmdistill.training.speed import measure_speeds
 
-    files.require_writable(Path(given.output), directory=False)
-    figures = measure_speeds(
-        load_experiment(given.experiment), open_data(given.data), given.seconds
-    )
-    files.write_json(Path(given.output), figures)
+    files.require_writable(given.output, directory=False)
+    config = settings.override(load_experiment(given.experiment), overrides)
+    settings.check(config)
+    figures = measure_speeds(config, open_data(given.data), given.seconds)
+    files.write_json(given.output, figures)
     for name, value in figures.items():
         print(f"{name:30}{value:,}" if not isinstance(value, str) else f"{name:30}{value}")

@@ -5,7 +5,8 @@ wmdistill evaluate --policy=runs/womd/export/student --data=data/womd --output=r
 
 from absl import flags
 
-from wmdistill.cli.common import require, use_all_cores
+from wmdistill import cluster
+from wmdistill.cli.common import define_cluster, require, start_jax
 from wmdistill.errors import InputError
 
 
@@ -18,11 +19,12 @@ def define(given: flags.FlagValues) -> None:
     flags.DEFINE_enum("suite", "driving", ["driving", "lanes"], "lanes needs no data.", given)
     flags.DEFINE_bool("displaced", False, "Starts 0.5 m, 0.05 rad off; vehicle randomised.", given)
     flags.DEFINE_integer("seed", 0, "Of --displaced.", 0, 2**31 - 1, given)
+    define_cluster(given)
     require(given, "policy", "output")
 
 
 def run(given: flags.FlagValues) -> None:
-    use_all_cores()
+    start_jax(given)
     from wmdistill import api
     from wmdistill.evaluation.summary import summary_table
 
@@ -30,11 +32,12 @@ def run(given: flags.FlagValues) -> None:
         if given.displaced:
             raise InputError("--displaced does not go with --suite=lanes, whose starts are fixed")
         metrics = api.evaluate_lanes(given.policy, output=given.output)
-        for suite in ("lane_centre", "lane_change"):
-            print("{}: {passed}/{cases}".format(suite, **metrics[suite]))
+        suites = ("lane_centre", "lane_change")
+        report = "\n".join("{}: {passed}/{cases}".format(s, **metrics[s]) for s in suites)
     else:
         conditions = given.split, given.traffic, given.displaced, given.seed
         metrics = api.evaluate(given.policy, given.data, *conditions, output=given.output)
-        print(f"On {metrics['scored_episodes']} episodes, with {metrics['traffic']} traffic:\n")
-        print(summary_table({"policy": metrics}))
-    print(f"\nWrote {given.output}")
+        report = f"On {metrics['scored_episodes']} episodes, with {metrics['traffic']} traffic:\n\n"
+        report += summary_table({"policy": metrics})
+    if cluster.is_primary():
+        print(f"{report}\n\nWrote {given.output}")

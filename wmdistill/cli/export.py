@@ -3,10 +3,9 @@
 wmdistill export --workdir=runs/womd --step=4000 --output=policy
 """
 
-from pathlib import Path
-
 from absl import flags
 
+from wmdistill import files
 from wmdistill.cli.common import require
 
 _STAGES = ["world_model", "cloned", "perturbed", "student"]
@@ -24,6 +23,6 @@ def run(given: flags.FlagValues) -> None:
     from wmdistill.training.checkpoints import export_checkpoint
     from wmdistill.training.workdir import Workdir
 
-    workdir, output = Workdir(Path(given.workdir)), Path(given.output)
+    workdir, output = Workdir(files.locate(given.workdir)), files.locate(given.output)
     step = export_checkpoint(workdir, given.stage, given.step, output)
     print(f"Wrote step {step} of the {given.stage} stage to {output}")

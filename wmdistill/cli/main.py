@@ -6,10 +6,12 @@ Each command imports JAX only once its flags are sound, so that help and typing 
 import importlib
 import logging
 import sys
-from typing import NoReturn
+from contextlib import nullcontext
+from typing import Any, NoReturn
 
 from absl import flags
 
+from wmdistill import stopping
 from wmdistill.errors import InputError, MissingExtraError
 
 COMMANDS = {
@@ -20,16 +22,26 @@ COMMANDS = {
     "study": "compare seeds, ablations or drift",
     "render": "draw scenes",
     "bench": "measure speeds",
+    "footprint": "compile an experiment for devices that are not here",
 }
 _USAGE = "usage: wmdistill COMMAND [--help] [FLAGS]\n\n" + "\n".join(
-    f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()
+    f"  {name:11}{purpose}" for name, purpose in COMMANDS.items()
 )
 _RESUMABLE = {"prepare", "train", "study"}
+_CONFIGURABLE = {"train", "study", "bench", "footprint"}
+_WATCHED = {"train", "evaluate", "study"}
 _HELP = {"-h", "-help", "--help", "help"}
 
 
 def main() -> NoReturn:
+    sys.unraisablehook = _report_unraisable
     sys.exit(run(sys.argv[1:]))
+
+
+def _report_unraisable(event: Any) -> None:
+    # After one read or write has failed, TensorStore has nobody left to tell of the others.
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
 
 
 def run(arguments: list[str]) -> int:
@@ -47,18 +59,19 @@ def run(arguments: list[str]) -> int:
         return 0
     program = f"wmdistill {name}"
     try:
-        extra = _parse(given, rest, takes_settings=name in ("train", "study"))
+        extra = _parse(given, rest, takes_settings=name in _CONFIGURABLE)
     except flags.Error as error:
         return _fail(program, str(error), 2)
     # The libraries' warnings are about their own insides.
     logging.getLogger("absl").setLevel(logging.ERROR)
+    interrupted = "interrupted" + ("; run the same command to go on" if name in _RESUMABLE else "")
     try:
-        command.run(given, **extra)
+        with stopping.watched(program, interrupted) if name in _WATCHED else nullcontext():
+            command.run(given, **extra)
     except (InputError, MissingExtraError, OSError) as error:
         return _fail(program, str(error), 1)
     except KeyboardInterrupt:
-        advice = "; run the same command to go on" if name in _RESUMABLE else ""
-        return _fail(program, f"interrupted{advice}", 130)
+        return _fail(program, interrupted, 130)
     return 0
 
 

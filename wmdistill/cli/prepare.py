@@ -3,10 +3,9 @@
 wmdistill prepare --input=womd/ --output=data/womd
 """
 
-from pathlib import Path
-
 from absl import flags
 
+from wmdistill import files
 from wmdistill.cli.common import require
 
 
@@ -23,7 +22,7 @@ def run(given: flags.FlagValues) -> None:
     from wmdistill.data.census import census_report
     from wmdistill.data.prepare import prepare
 
-    map_path = Path(given.map) if given.map else None
-    source, output = Path(given.input), Path(given.output)
+    map_path = files.local(given.map) if given.map else None
+    source, output = files.local(given.input), files.local(given.output)
     print(census_report(prepare(source, output, given.split, map_path, given.skip_corrupt)))
     print(f"\nWrote {output}")

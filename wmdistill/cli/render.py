@@ -3,10 +3,9 @@
 wmdistill render --data=data/womd --count=8 --output=pictures
 """
 
-from pathlib import Path
-
 from absl import flags
 
+from wmdistill import files
 from wmdistill.cli.common import require
 from wmdistill.extras import needs
 
@@ -28,5 +27,5 @@ def run(given: flags.FlagValues) -> None:
 
     data = open_data(given.data)
     splits = [data.split(name) for name in ([given.split] if given.split else data.splits)]
-    count = render(splits, Path(given.output), given.scene, given.count, given.step)
+    count = render(splits, files.local(given.output), given.scene, given.count, given.step)
     print(f"Drew {count} in {given.output}")

@@ -10,11 +10,10 @@ drift      lane offset over time, after demonstrations that sit off-centre
 """
 
 import importlib
-from pathlib import Path
 
 from absl import flags
 
-from wmdistill.cli.common import require, use_all_cores
+from wmdistill.cli.common import require, start_jax
 from wmdistill.errors import InputError
 
 
@@ -29,13 +28,13 @@ def define(given: flags.FlagValues) -> None:
 def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
     if given["name"].value == "drift" and given.data:
         raise InputError("--data does not go with --name=drift, which generates its own")
-    use_all_cores()
+    start_jax(given)
     from wmdistill import files, settings
     from wmdistill.training.experiment import load_experiment
 
     study = importlib.import_module(f"wmdistill.experiments.studies.{given['name'].value}")
     config = load_experiment(given.experiment) if given.experiment else study.default_experiment()
-    workdir = Path(given.workdir)
+    workdir = files.locate(given.workdir)
     figures, report = study.run(settings.override(config, overrides), given.data, workdir)
     files.write_json(workdir / f"{given['name'].value}.json", figures)
     print(f"\n{report}\n\nWrote {workdir}")

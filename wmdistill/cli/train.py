@@ -5,11 +5,10 @@ wmdistill train --experiment=womd_small --data=data/womd --workdir=runs/womd
 --config.a.b=VALUE changes one setting, as in --config.policy.optimiser.steps=20000.
 """
 
-from pathlib import Path
-
 from absl import flags
 
-from wmdistill.cli.common import require, use_all_cores
+from wmdistill import cluster, files
+from wmdistill.cli.common import define_cluster, require, start_jax
 from wmdistill.errors import InputError
 
 
@@ -20,11 +19,13 @@ def define(given: flags.FlagValues) -> None:
     flags.DEFINE_list("data_weights", None, "Each --data's share; by default, its size.", given)
     flags.DEFINE_multi_string("init_from", [], "A world model to reuse, a policy to tune.", given)
     flags.DEFINE_integer("seed", 0, "Of weights and sampling.", 0, 2**31 - 1, given)
+    flags.DEFINE_string("profile", None, "A folder for a profiler trace of each stage.", given)
+    define_cluster(given)
     require(given, "experiment", "workdir")
 
 
 def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
-    use_all_cores()
+    start_jax(given)
     from wmdistill import api
     from wmdistill.evaluation.summary import summary_table
 
@@ -40,10 +41,13 @@ def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
         seed=given.seed,
         init_from=given.init_from,
         overrides=overrides,
+        profile=given.profile,
     )
+    if not cluster.is_primary():
+        return
     rows = {name: row for name, row in metrics.items() if isinstance(row, dict)}
     scored = f"{rows['log']['scored_episodes']} episodes of the {metrics['split']} scenes"
     print(f"\nOn {scored}, with log-replayed traffic:\n\n{summary_table(rows)}")
     if metrics["split"] != "validation":
         print("\nThe data has no validation episodes, so these figures are not held out.")
-    print(f"\nThe policy is in {Path(given.workdir) / 'export' / 'student'}")
+    print(f"\nThe policy is in {files.locate(given.workdir) / 'export' / 'student'}")

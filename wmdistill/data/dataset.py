@@ -1,16 +1,21 @@
 """Prepared scenes on disk: a TFDS data set in ArrayRecord, one scene a record.
 
-Only this module imports TFDS, which training on generated scenes does not need.
+Only this module imports TFDS and Grain, which training on other scenes does not need.
 """
 
+import functools
 import json
+import os
+import zlib
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epath
 
 from wmdistill import files
 from wmdistill.errors import InputError
@@ -18,6 +23,8 @@ from wmdistill.scene.scene import STEPS, RoadMap, Scene, Signals, Tracks
 
 FORMAT_VERSION = 1
 _NAME = "wmdistill_scenes"
+_READ_THREADS = 8
+_SHARD_END = 2**17  # Bytes: two of ArrayRecord's blocks.
 
 
 def _tensor(dtype: Any, *shape: int | None) -> Any:
@@ -98,22 +105,43 @@ def assemble(
         check_data=False,  # That check needs TensorFlow.
         description="Driving scenes of 91 steps at 10 Hz, prepared by wmdistill.",
     )
-    files.write_json(directory / files.MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+    own_part = {"format_version": FORMAT_VERSION, "shards": _marks(files.locate(directory))}
+    files.write_json(directory / files.MANIFEST, {**own_part, **manifest})
 
 
 class _StoredSplit(Sequence[Scene]):
-    def __init__(self, source: Any, place: str) -> None:
-        self._source, self._place = source, place
+    def __init__(self, source: Any, directory: epath.Path, name: str, fingerprint: str) -> None:
+        self._source, self._directory, self._name, self._fingerprint = (
+            source,
+            directory,
+            name,
+            fingerprint,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self._directory, self._name, self._fingerprint)
 
     def __len__(self) -> int:
         return len(self._source)
+
+    def read(self, positions: Sequence[int]) -> list[Scene]:
+        """Several at once, which hides the latency of a bucket or a network disk."""
+        import grain
+
+        options = grain.ReadOptions(_READ_THREADS, prefetch_buffer_size=2 * _READ_THREADS)
+        chosen = grain.MapDataset.source(list(positions)).map(self.__getitem__)
+        try:
+            return list(chosen.to_iter_dataset(options))
+        finally:
+            _require_unchanged(self._directory, self._fingerprint)
 
     def __getitem__(self, index: Any) -> Any:
         position = range(len(self))[index]
         try:
             stored = self._source[position]
         except (RuntimeError, ValueError, IndexError) as error:
-            raise InputError(f"{self._place}: scene {position} cannot be read: {error}") from None
+            place = f"{self._directory}, split {self._name}"
+            raise InputError(f"{place}: scene {position} cannot be read: {error}") from None
         return Scene(
             id=stored["id"].decode(),
             recording=stored["recording"].decode(),
@@ -126,18 +154,53 @@ class _StoredSplit(Sequence[Scene]):
         )
 
 
-def open_dataset(directory: Path) -> tuple[dict[str, Sequence[Scene]], str]:
+def _manifest(directory: epath.Path) -> dict[str, Any]:
+    return files.read_versioned(directory / files.MANIFEST, "a data set", FORMAT_VERSION)
+
+
+def _marks(directory: epath.Path) -> dict[str, int]:
+    """A checksum of each shard's end, which lists its records' sizes. Records carry their own."""
+
+    def mark(path: epath.Path) -> int:
+        with path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _SHARD_END, 0))
+            return zlib.crc32(file.read())
+
+    shards = [path for path in files.entries(directory) if ".array_record-" in path.name]
+    with ThreadPoolExecutor(_READ_THREADS) as executor:
+        return dict(zip((path.name for path in shards), executor.map(mark, shards), strict=True))
+
+
+def _require_unchanged(directory: epath.Path, fingerprint: str) -> None:
+    if (
+        not (directory / files.MANIFEST).exists()
+        or _manifest(directory)["fingerprint"] != fingerprint
+    ):
+        raise InputError(f"the data set in {directory} was changed while it was being read")
+
+
+@functools.cache
+def _reopened(directory: epath.Path, name: str, fingerprint: str) -> Sequence[Scene]:
+    _require_unchanged(directory, fingerprint)
+    return open_dataset(directory)[0][name]
+
+
+def open_dataset(directory: epath.Path) -> tuple[dict[str, Sequence[Scene]], str]:
     """Each split's scenes, read on demand, and a fingerprint of the content."""
-    if not (directory / files.MANIFEST).is_file():
+    if not (directory / files.MANIFEST).exists():
         fault = "is not a prepared data set" if directory.exists() else "does not exist"
         raise InputError(f"{directory} {fault}; `wmdistill prepare` makes one")
-    manifest = files.read_versioned(directory / files.MANIFEST, "a data set", FORMAT_VERSION)
+    manifest, marks = _manifest(directory), _marks(directory)
+    fingerprint = manifest["fingerprint"]
+    for name, mark in manifest.get("shards", {}).items():
+        if marks.get(name) != mark:
+            raise InputError(f"{directory / name} is missing or damaged, or was changed")
     try:
         builder = tfds.builder_from_directory(directory)
         splits: dict[str, Sequence[Scene]] = {
-            name: _StoredSplit(builder.as_data_source(name), f"{directory}, split {name}")
+            name: _StoredSplit(builder.as_data_source(name), directory, name, fingerprint)
             for name in builder.info.splits
         }
     except (RuntimeError, ValueError) as error:
         raise InputError(f"the data set in {directory} is damaged: {error}") from None
-    return splits, manifest["fingerprint"]
+    return splits, fingerprint

@@ -1,24 +1,17 @@
-"""Scenes from wherever they come, indexed a pool at a time."""
+"""Scenes from wherever they come."""
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from wmdistill import files
 from wmdistill.data.generated.drivers import DriverHabits
 from wmdistill.data.generated.scenes import LAYOUTS, GeneratedScenes
 from wmdistill.errors import InputError
-from wmdistill.parallel import ordered_map
-from wmdistill.progress import progress_bar
 from wmdistill.scene.checks import check_scene
-from wmdistill.scene.pool import IndexedScene, index_scene
 from wmdistill.scene.scene import Scene
 
-POOL_SCENES = 512  # Held on the devices at once, unless it is set otherwise: about 0.6 GB of WOMD.
 GENERATED_SCENES = (300, 100)  # For training and for validation, unless it is set otherwise.
 
 
@@ -46,7 +39,7 @@ def open_data(source: DataLike) -> Data:
         raise InputError('data is a prepared folder, or scenes by split: {"train": [scene, ...]}')
     from wmdistill.data.dataset import open_dataset
 
-    return Data(str(source), *open_dataset(Path(source)))
+    return Data(str(source), *open_dataset(files.locate(source)))
 
 
 def load_scenes(directory: str | os.PathLike[str], split: str) -> Sequence[Scene]:
@@ -73,28 +66,3 @@ def generated_data(
         "validation": GeneratedScenes(validation, 1, habits, layouts),
     }
     return Data("the generated data", splits, "generated")
-
-
-def index_scenes(
-    scenes: Sequence[Scene], positions: np.ndarray, quiet: bool = False
-) -> list[IndexedScene]:
-    # Threads will do: most of the time goes to SciPy and NumPy, outside the interpreter's lock.
-    workers = min(os.cpu_count() or 1, 4)
-    indexed = []
-    with (
-        ThreadPoolExecutor(workers) as executor,
-        progress_bar("index", len(positions), "scene", leave=False, delay=2, disable=quiet) as bar,
-    ):
-        chosen = (scenes[position] for position in positions.tolist())
-        for scene in ordered_map(executor, index_scene, chosen, 2 * workers):
-            indexed.append(scene)
-            bar.update()
-    return indexed
-
-
-def indexed_pools(
-    scenes: Sequence[Scene], pool_scenes: int = POOL_SCENES
-) -> Iterator[list[IndexedScene]]:
-    """The fewest pools of about equal size."""
-    for positions in np.array_split(np.arange(len(scenes)), -(-len(scenes) // pool_scenes)):
-        yield index_scenes(scenes, positions)

@@ -18,6 +18,7 @@ from wmdistill import files
 from wmdistill.data.discovery import Input, find_inputs
 from wmdistill.data.jobs import Done, Work, jobs_of, require_reader, run_job
 from wmdistill.errors import InputError
+from wmdistill.locks import locked
 from wmdistill.parallel import ordered_map, serve_parent
 from wmdistill.progress import progress_bar
 
@@ -53,7 +54,7 @@ def prepare(
         from wmdistill.data.journal import Journal
 
         room = files.room_for(output)
-        with files.locked(room, f"another prepare is writing {output}"):
+        with locked(room, f"another prepare is writing {output}"):
             journal = Journal(room, _identity(inputs))
             try:
                 _fill(journal, inputs, executor, 4 * workers, skip_corrupt)

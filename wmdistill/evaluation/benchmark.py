@@ -1,27 +1,33 @@
 """Puts drivers through the driving benchmark, a pool of scenes at a time."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, TypeVar
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from wmdistill import sharding
+from wmdistill import cluster, sharding
+from wmdistill.data.indexing import index_scenes
 from wmdistill.errors import InputError
 from wmdistill.evaluation import driving
-from wmdistill.evaluation.summary import Result
+from wmdistill.evaluation.summary import Result, summarise
 from wmdistill.models.world_model import ANCHOR_STEPS, LearnedTraffic, WorldModel
+from wmdistill.scene.capacity import Capacity, Extents, padded
 from wmdistill.scene.episodes import MIN_TRAVEL
 from wmdistill.scene.pool import IndexedScene, Pool, join_scenes
-from wmdistill.scene.scene import PRESENT
+from wmdistill.scene.scene import PRESENT, Scene
 from wmdistill.sim import vehicle
 from wmdistill.sim.drivers import BrakingDriver, Driver, LogDriver, PolicyDriver, TeacherDriver
 from wmdistill.sim.idm import IdmTraffic
 from wmdistill.sim.protocols import Policy, Traffic
 from wmdistill.sim.traffic import LogReplay
 
+POOL_SCENES = 256  # On the devices at once, unless it is set otherwise: 0.3 GB of WOMD.
+
 Name = TypeVar("Name")
+Digest = TypeVar("Digest")
 
 
 class Trial(NamedTuple):
@@ -50,33 +56,71 @@ class Trial(NamedTuple):
 
 
 class Course:
-    """One pool of scenes on the devices, with its episodes."""
+    """One pool of scenes on this process's devices, with its episodes."""
 
-    def __init__(self, scenes: Sequence[IndexedScene], mesh: Mesh) -> None:
-        self.mesh, self.episodes = mesh, driving.find_episodes(scenes)
-        self.pool = sharding.replicate(join_scenes(scenes), mesh)
-        self._logged = self._drive(Trial("log"))
+    def __init__(
+        self, scenes: Sequence[IndexedScene], mesh: Mesh, pad: Callable[[Pool], Pool] | None = None
+    ) -> None:
+        """`pad` is for one of several courses that are to share their compiled programs."""
+        self.has_future = any(scene.log.agents.valid[PRESENT + 1 :].any() for scene in scenes)
+        self._mesh, self._episodes = mesh, driving.find_episodes(scenes)
+        self._brief = False if pad else None
+        self._pool = sharding.replicate((pad or (lambda pool: pool))(join_scenes(scenes)), mesh)
+
+    def __len__(self) -> int:
+        return len(self._episodes.car)
+
+    @functools.cached_property
+    def _logged(self) -> driving.Outcome:
+        return self._drive(Trial("log"))
 
     def run(self, trial: Trial) -> Result:
         is_log = all(isinstance(part, str) and part == "log" for part in trial[:2])
         outcome = self._logged if is_log and not trial.displaced else self._drive(trial)
-        return Result(self.episodes, outcome, self._logged.failed)
+        return Result(self._episodes, outcome, self._logged.failed)
 
     def _drive(self, trial: Trial) -> driving.Outcome:
-        parts = trial.driver_in(self.pool), trial.traffic_in(self.pool)
-        episode = driving.drive_displaced if trial.displaced else driving.drive_episode
-        cars = self.episodes.car
-        outcome = driving.run_episodes(self.mesh, self.pool, cars, *parts, trial.seed, episode)
+        outcome: driving.Outcome = driving.run_episodes(
+            self._mesh,
+            self._pool,
+            self._episodes.car,
+            trial.driver_in(self._pool),
+            trial.traffic_in(self._pool),
+            trial.seed,
+            driving.drive_displaced if trial.displaced else driving.drive_episode,
+            self._episodes.tags(),
+            self._brief,
+        )
         # A car at NaN touches nothing, and would pass.
         if not np.isfinite(outcome.x).all():
             broken = np.flatnonzero(~np.isfinite(outcome.x).all(axis=1))[0]
-            scene = self.episodes.scenario_id[broken]
+            scene = self._episodes.scenario_id[broken]
             raise InputError(f"in scene {scene}, the driver gave an action that is not finite")
         return outcome
 
 
-def has_episodes(scenes: Sequence[IndexedScene]) -> bool:
-    return any(scene.is_episode.any() for scene in scenes)
+def courses(
+    scenes: Sequence[Scene],
+    positions: np.ndarray | None = None,
+    pool_scenes: int = POOL_SCENES,
+    workers: int = 0,
+) -> Iterator[Course]:
+    """This process's share of the scenes, in the fewest pools of about equal size."""
+    positions = np.arange(len(scenes)) if positions is None else positions
+    own = np.array_split(positions, cluster.size())[cluster.rank()]
+    count, capacity = -(-len(own) // pool_scenes), None
+
+    def pad(pool: Pool) -> Any:
+        nonlocal capacity
+        capacity = capacity or Capacity(Extents.of(pool), len(own) // count)
+        return padded(pool, capacity.extents(capacity.level(Extents.of(pool))))
+
+    for part in np.array_split(own, count) if count else ():
+        indexed = index_scenes(scenes, part, workers=workers)
+        course = Course(indexed, sharding.local_mesh(), pad if count > 1 else None)
+        del indexed
+        yield course
+        del course
 
 
 def join_results(results: Sequence[Result]) -> Result:
@@ -84,20 +128,33 @@ def join_results(results: Sequence[Result]) -> Result:
     return joined
 
 
+def summarise_each(results: Mapping[Name, Result]) -> dict[Name, dict[str, Any]]:
+    return {name: summarise(result) for name, result in results.items()}
+
+
 def run_trials(
-    pools: Iterable[Sequence[IndexedScene]], trials: Mapping[Name, Trial], mesh: Mesh
-) -> dict[Name, Result]:
+    own: Iterable[Course],
+    trials: Mapping[Name, Trial],
+    digest: Callable[[dict[Name, Result]], Digest],
+) -> Digest:
+    """Each process drives its `own` courses. The primary digests all episodes, for everyone."""
     parts, has_future = [], False
-    for scenes in pools:
-        has_future |= any(scene.log.agents.valid[PRESENT + 1 :].any() for scene in scenes)
-        if has_episodes(scenes):
-            course = Course(scenes, mesh)
+    for course in own:
+        has_future |= course.has_future
+        if len(course):
             parts.append({name: course.run(trial) for name, trial in trials.items()})
-    if not has_future:
+        del course  # Before the next is loaded.
+    futures, counts = zip(*cluster.gather((has_future, len(parts))), strict=True)
+    if not any(futures):
         raise InputError("these scenes hold only history, and scoring needs the logged future")
-    if not parts:
+    if not any(counts):
         raise InputError(
             "these scenes hold no episode: no vehicle is logged at all 91 steps and travels "
             f"{MIN_TRAVEL:.0f} m"
         )
-    return {name: join_results([part[name] for part in parts]) for name in trials}
+    gathered = {name: cluster.gather_at_primary([part[name] for part in parts]) for name in trials}
+    return cluster.at_primary(
+        lambda: digest(
+            {n: join_results([r for rs in own for r in rs]) for n, own in gathered.items()}
+        )
+    )

@@ -1,6 +1,7 @@
 """The driving benchmark: which episodes there are, and what happens in each."""
 
 import functools
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +36,11 @@ class Episodes(NamedTuple):
     track_id: np.ndarray
     track_name: np.ndarray
     origin: np.ndarray  # [E, 3]
+
+    def tags(self) -> np.ndarray:
+        """A number for each, wherever it stands in whichever pool."""
+        names = zip(self.scenario_id, self.track_id, strict=True)
+        return np.array([zlib.crc32(f"{s}/{t}".encode()) for s, t in names], np.uint32)
 
 
 class Outcome(NamedTuple):
@@ -154,11 +160,11 @@ def _rate(values: Array) -> Array:
 
 @functools.cache
 def _compiled(mesh: Mesh, episode_function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
-    def batch(pool: Pool, driver: Driver, traffic: Traffic, key: Array, cars: Array) -> Any:
-        def one(car: Array) -> Any:
-            return episode_function(pool, driver, traffic, car, jax.random.fold_in(key, car))
+    def batch(pool: Pool, driver: Driver, traffic: Traffic, key: Array, entries: Any) -> Any:
+        def one(car: Array, tag: Array) -> Any:
+            return episode_function(pool, driver, traffic, car, jax.random.fold_in(key, tag))
 
-        return jax.vmap(one)(cars)
+        return jax.vmap(one)(*entries)
 
     return sharding.map_batch(batch, mesh, shared=4, brief=brief)
 
@@ -171,11 +177,21 @@ def run_episodes(
     traffic: Traffic,
     seed: int = 0,
     episode_function: Callable[..., Any] = drive_episode,
+    tags: np.ndarray | None = None,
+    brief: bool | None = None,
 ) -> Any:
-    """The stacked results of `cars`, driven in batches of one size so as to compile once."""
+    """The stacked results of `cars`, driven in batches of one size so as to compile once.
+
+    Each draws its key from its tag, which is by default its number.
+    """
     size = _EPISODES_PER_DEVICE * mesh.size
-    batches = np.resize(cars, (-(-len(cars) // size), size))
+    entries = cars, (cars if tags is None else tags).astype(np.uint32)
+    batches = zip(*(np.resize(a, (-(-len(cars) // size), size)) for a in entries), strict=True)
     shared = sharding.replicate((pool, driver, traffic, jax.random.key(seed)), mesh)
-    compiled = _compiled(mesh, episode_function, len(cars) <= _FEW_EPISODES)
-    results = [compiled(*shared, batch) for batch in batches]
+    compiled = _compiled(
+        mesh, episode_function, len(cars) <= _FEW_EPISODES if brief is None else brief
+    )
+    results = [
+        compiled(*shared, jax.device_put(batch, sharding.batched(mesh))) for batch in batches
+    ]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(cars)], *results)

@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,13 @@ from wmdistill.evaluation.summary import Result
 _NAMES = ("metrics.json", "episodes.csv", "trajectories.npz")
 
 
-def require_room(directory: Path) -> None:
+def require_room(directory: files.PathLike) -> None:
     files.require_writable(directory, directory=True)
     files.require_unused(directory, replaceable=_NAMES)
 
 
 def write_outputs(
-    directory: Path,
+    directory: files.PathLike,
     metrics: Mapping[str, Any],
     table: Mapping[str, Sequence[Any] | np.ndarray],
     trajectories: Mapping[str, Any],
@@ -41,7 +40,7 @@ def _cell(value: Any) -> Any:
     return f"{value:.3f}" if isinstance(value, float | np.floating) else int(value)
 
 
-def write_result(directory: Path, metrics: Mapping[str, Any], result: Result) -> None:
+def write_result(directory: files.PathLike, metrics: Mapping[str, Any], result: Result) -> None:
     episodes, outcome = result.episodes, result.outcome
     names = {name: getattr(episodes, name) for name in ("scenario_id", "track_id", "track_name")}
     table = {

@@ -2,16 +2,14 @@
 
 import dataclasses
 import hashlib
-import os
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from wmdistill import files
-from wmdistill.errors import InputError
+from wmdistill.errors import DamageError, InputError
+from wmdistill.models.arrays import read_arrays, write_arrays
 from wmdistill.models.planner import blank_params
 from wmdistill.models.student import Student
 from wmdistill.models.world_model import WorldModel
@@ -33,7 +31,7 @@ def fingerprint(model: Model) -> str:
     return digest.hexdigest()[:16]
 
 
-def save_export(path: Path, model: Model, **provenance: Any) -> None:
+def save_export(path: files.PathLike, model: Model, **provenance: Any) -> None:
     files.require_writable(path, directory=True)
     files.require_unused(path)
     manifest = {
@@ -44,16 +42,15 @@ def save_export(path: Path, model: Model, **provenance: Any) -> None:
         "provenance": provenance,
     }
     with files.staged(path) as draft:
-        with ocp.StandardCheckpointer() as checkpointer:
-            checkpointer.save(draft, jax.device_get(model.params))
+        write_arrays(draft, jax.device_get(model.params), alone=True)
         files.write_json(draft / files.MANIFEST, manifest)
 
 
-def load_export(path: str | os.PathLike[str]) -> Model:
-    path = Path(path)
-    if not (path / files.MANIFEST).is_file():
-        inside = sorted(str(found.parent) for found in path.glob(f"*/{files.MANIFEST}"))
-        inside += sorted(str(found.parent) for found in path.glob(f"export/*/{files.MANIFEST}"))
+def load_export(path: files.PathLike) -> Model:
+    path = files.locate(path)
+    if not (path / files.MANIFEST).exists():
+        near = files.entries(path) + files.entries(path / "export")
+        inside = [str(folder) for folder in near if (folder / files.MANIFEST).exists()]
         fault = "is not an export" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}" + (f"; try {', '.join(inside)}" if inside else ""))
     manifest = files.read_versioned(path / files.MANIFEST, "an export", FORMAT_VERSION)
@@ -61,19 +58,16 @@ def load_export(path: str | os.PathLike[str]) -> Model:
         raise InputError(f"{path} is not an export of a policy or a world model")
     try:
         network = NetworkConfig(**manifest["network"])
-        blank = blank_params(network, anchored=manifest["kind"] == "world_model")
-        with ocp.StandardCheckpointer() as checkpointer:
-            params = checkpointer.restore(path.resolve(), blank)
-    # Orbax reports a failed read as a bare Exception.
-    except Exception as error:
-        raise InputError(f"the export in {path} is damaged: {str(error)[:200]}") from None
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is from a newer wmdistill: {error}") from None
+    params = read_arrays(path, blank_params(network, anchored=manifest["kind"] == "world_model"))
     model = KINDS[manifest["kind"]](jax.device_put(params), network)
     if fingerprint(model) != manifest.get("fingerprint"):
-        raise InputError(f"the export in {path} is damaged: its checksum does not match")
+        raise DamageError(f"{path} is damaged: its checksum does not match")
     return model
 
 
-def load_policy(path: str | os.PathLike[str]) -> Student:
+def load_policy(path: files.PathLike) -> Student:
     """An exported student or baseline: a `Policy`, and a function from observation to action."""
     model = load_export(path)
     if not isinstance(model, Student):
@@ -81,7 +75,7 @@ def load_policy(path: str | os.PathLike[str]) -> Student:
     return model
 
 
-def load_world_model(path: str | os.PathLike[str]) -> WorldModel:
+def load_world_model(path: files.PathLike) -> WorldModel:
     """An exported world model: a `Teacher`, and the model behind `LearnedTraffic`."""
     model = load_export(path)
     if not isinstance(model, WorldModel):

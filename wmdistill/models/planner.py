@@ -1,6 +1,7 @@
 """The network behind the student and the world model: an observation and a goal, to hypotheses."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -69,6 +70,7 @@ class Example(NamedTuple):
     target: Target
     known: Array  # Which of the plan's steps the target has.
     weight: Array  # 0 for a state that is not to be learned from.
+    scene: Array
 
 
 def example_loss(
@@ -92,6 +94,16 @@ def _init(config: NetworkConfig, anchored: bool, key: Array) -> Any:
     return Planner(config).init(key, observation, anchor)["params"]
 
 
+@functools.cache
+def _init_from_data(config: NetworkConfig, anchored: bool) -> Callable[[Array], Any]:
+    return lambda key: _init(config, anchored, jax.random.wrap_key_data(key))
+
+
+def params_maker(config: NetworkConfig, anchored: bool, key: Array) -> jax.tree_util.Partial:
+    """Makes first parameters when it is called, which can be inside a sharded program."""
+    return jax.tree_util.Partial(_init_from_data(config, anchored), jax.random.key_data(key))
+
+
 def initial_params(config: NetworkConfig, anchored: bool, key: Array) -> Any:
     options = sharding.compiler_options(brief=True)
     return jax.jit(_init, static_argnums=(0, 1), compiler_options=options)(config, anchored, key)
@@ -99,6 +111,5 @@ def initial_params(config: NetworkConfig, anchored: bool, key: Array) -> Any:
 
 @functools.cache
 def blank_params(config: NetworkConfig, anchored: bool) -> Any:
-    """Zeros of the parameters' shapes, to restore into."""
-    shapes = jax.eval_shape(lambda: _init(config, anchored, jax.random.key(0)))
-    return jax.tree.map(lambda leaf: np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape), shapes)
+    """The parameters' shapes and types."""
+    return jax.eval_shape(lambda: _init(config, anchored, jax.random.key(0)))

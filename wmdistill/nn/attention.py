@@ -1,5 +1,7 @@
 """Attention from one receiver to senders that are described relative to it."""
 
+import functools
+
 import chex
 import flax.linen as nn
 import jax.numpy as jnp
@@ -10,13 +12,15 @@ from wmdistill.scene.agents import Array
 class RelativeAttention(nn.Module):
     width: int
     heads: int
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, receiver: Array, relations: Array, valid: Array) -> Array:
         chex.assert_shape(relations, (len(valid), None))
-        hidden = nn.relu(nn.Dense(self.width)(relations) + nn.Dense(self.width)(receiver)[None])
-        scores = nn.Dense(self.heads)(hidden)
+        dense = functools.partial(nn.Dense, dtype=self.dtype)
+        hidden = nn.relu(dense(self.width)(relations) + dense(self.width)(receiver)[None])
+        scores = dense(self.heads)(hidden).astype(jnp.float32)
         # The 1 in the sum lets a head attend to nobody.
         weights = jnp.exp(jnp.minimum(scores, 30)) * valid[:, None]
         weights /= 1 + weights.sum(axis=0, keepdims=True)
-        return (weights.T @ hidden).ravel()
+        return (weights.T.astype(self.dtype) @ hidden).ravel()

@@ -1,11 +1,14 @@
 """The scene encoder that the student and the world model share in form, though not in weights."""
 
 import dataclasses
+import functools
+from typing import Literal
 
 import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from wmdistill.nn import features
 from wmdistill.nn.attention import RelativeAttention
@@ -13,6 +16,8 @@ from wmdistill.nn.mhp import Likelihood
 from wmdistill.scene.agents import Array
 from wmdistill.settings import bounded
 from wmdistill.sim.observation import Observation
+
+KEPT_UNDER_REMAT = "block_input"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +31,8 @@ class NetworkConfig:
     hypotheses: int = bounded(5, 1)
     likelihood: Likelihood = "laplace"
     bottleneck_bits: float = 0.0  # What the encoding may carry in training; 0 for no limit.
+    # Of the encoder's products. Weights, inputs, sums, the head and the loss stay in float32.
+    dtype: Literal["float32", "bfloat16"] = "float32"
 
 
 class SceneEncoder(nn.Module):
@@ -38,22 +45,25 @@ class SceneEncoder(nn.Module):
         config, ego = self.config, observation.ego
         chex.assert_rank([ego.x, observation.agents.x, observation.pieces.x, goal], [0, 1, 1, 1])
         own = [features.ego_features(ego), features.signal_features(ego, observation.signals), goal]
-        state = nn.Dense(config.width, name="own")(jnp.concatenate(own))
+        dense = functools.partial(nn.Dense, dtype=config.dtype)
+        attention = functools.partial(RelativeAttention, heads=config.heads, dtype=config.dtype)
+        state = dense(config.width, name="own")(jnp.concatenate(own)).astype(jnp.float32)
         query = nn.relu(state)
-        agents = RelativeAttention(config.agent_width, config.heads, name="agents")(
+        agents = attention(config.agent_width, name="agents")(
             query,
             features.agent_features(ego, observation.agents, observation.route),
             observation.agents.valid,
         )
-        road = RelativeAttention(config.map_width, config.heads, name="map")(
+        road = attention(config.map_width, name="map")(
             query, features.piece_features(ego, observation.pieces), observation.pieces.valid
         )
-        state += nn.Dense(config.width, name="context")(jnp.concatenate([agents, road]))
+        state += dense(config.width, name="context")(jnp.concatenate([agents, road]))
         if config.bottleneck_bits:
             state = self._bottleneck(state)
         for _ in range(config.blocks):
-            hidden = nn.relu(nn.Dense(config.width * config.expansion)(state))
-            state += nn.Dense(config.width, kernel_init=_SMALL)(hidden)
+            state = checkpoint_name(state, KEPT_UNDER_REMAT)
+            hidden = nn.relu(dense(config.width * config.expansion)(state))
+            state += dense(config.width, kernel_init=_SMALL)(hidden)
         return state
 
     def _bottleneck(self, state: Array) -> Array:

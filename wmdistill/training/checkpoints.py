@@ -1,104 +1,183 @@
-"""One stage's Orbax checkpoints. Each describes itself, so that it can be exported alone."""
+"""One stage's checkpoints. Each describes itself, so that it can be exported alone."""
 
-import contextlib
 import dataclasses
-from pathlib import Path
-from typing import Any
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
-import orbax.checkpoint as ocp
+import jax
+import numpy as np
+from etils import epath
 
-from wmdistill import files
-from wmdistill.errors import InputError
+from wmdistill import cluster, files, sharding
+from wmdistill.errors import DamageError, InputError
+from wmdistill.models.arrays import read_arrays, write_arrays
 from wmdistill.models.exports import KINDS, Model, save_export
 from wmdistill.models.planner import blank_params
 from wmdistill.nn.encoder import NetworkConfig
+from wmdistill.progress import notify
 from wmdistill.training.step import TrainState
 from wmdistill.training.workdir import Workdir
 
 FORMAT_VERSION = 1
+_ABOUT, _TUNING = "about.json", "tuning.json"
+_PARTS = ("params", "optimiser")
 _LOST_PROGRESS = 0.5  # Its weight beside failures, of which a timid policy has few.
 
+Value = TypeVar("Value")
 
-class Checkpoints:
-    def __init__(self, directory: Path, read_only: bool = False) -> None:
-        self.directory = directory
-        options = ocp.CheckpointManagerOptions(
-            create=not read_only, read_only=read_only, cleanup_tmp_directories=not read_only
-        )
-        self._manager = ocp.CheckpointManager(directory.resolve(), options=options)
 
-    def close(self) -> None:
-        self._manager.close()
+class Checkpoints(NamedTuple):
+    """Every process calls each method. The primary does the listing, since others' may be stale."""
+
+    directory: epath.Path
 
     def steps(self) -> list[int]:
-        return sorted(self._manager.all_steps())
+        def listed() -> list[int]:
+            folders = [path for path in files.entries(self.directory) if path.name.isdigit()]
+            # On a disk, a checkpoint gets its name only when it is whole.
+            whole = [p for p in folders if not files.in_bucket(p) or (p / _ABOUT).exists()]
+            return sorted(int(path.name) for path in whole)
 
-    def save(
-        self, state: TrainState, kind: str, network: NetworkConfig, tuning: dict[str, Any] | None
-    ) -> None:
-        """`tuning` is how the parameters drove on the tuning scenes."""
+        return cluster.at_primary(listed)
+
+    def save(self, state: TrainState, kind: str, network: NetworkConfig) -> None:
+        step = int(state.step)
+        final = self.directory / str(step)
+        # A bucket cannot rename a folder in one step.
+        draft = final if files.in_bucket(final) else self.directory / "unfinished"
+        cluster.at_primary(lambda: draft.rmtree(missing_ok=True))
+        sums = cluster.gather({part: _checksum(getattr(state, part)) for part in _PARTS})
         about = {
             "format_version": FORMAT_VERSION,
             "kind": kind,
             "network": dataclasses.asdict(network),
-            "tuning": tuning,
+            "checksums": {part: sum(own[part] for own in sums) % 2**32 for part in _PARTS},
         }
-        items = ocp.args.Composite(
-            about=ocp.args.JsonSave(about),
-            params=ocp.args.StandardSave(state.params),
-            optimiser=ocp.args.StandardSave(state.optimiser),
-        )
-        self._manager.save(int(state.step), args=items, force=True)
-        self._manager.wait_until_finished()
+        for part in _PARTS:
+            write_arrays(draft / part, getattr(state, part), alone=False)
 
-    def about(self, step: int) -> dict[str, Any]:
-        path = self.directory / str(step) / "about" / "metadata"
-        return files.read_versioned(path, "a checkpoint", FORMAT_VERSION)
+        def finish() -> None:
+            files.write_json(draft / _ABOUT, about)
+            if draft != final:
+                draft.rename(final)
 
-    def best_step(self) -> int:
-        """By its failures and its progress in tuning; of equals, the last."""
+        cluster.at_primary(finish)
+
+    def prune(self, keep: set[int]) -> None:
+        """The newest two stay in any case: one to go on from, and one should that be damaged."""
+        spare = [self.directory / str(step) for step in self.steps()[:-2] if step not in keep]
+
+        def remove() -> None:
+            for path in spare:
+                (path / _ABOUT).unlink(missing_ok=True)
+                path.rmtree()
+
+        cluster.at_primary(remove)
+
+    def newest(self, blank: TrainState) -> TrainState | None:
+        """On the devices of `blank`, wherever it was saved."""
+
+        def read(step: int) -> TrainState:
+            return TrainState(step, *(self._read(step, p, getattr(blank, p)) for p in _PARTS))
+
+        state = self._first_sound(self.steps()[::-1], read)
+        return state and jax.tree.map(lambda a, b: sharding.place(a, b.sharding), state, blank)
+
+    def is_tuned(self, step: int) -> bool:
+        return cluster.at_primary(lambda: self._tuning(step) is not None)
+
+    def record_tuning(self, step: int, figures: dict[str, Any]) -> None:
+        """Makes it a candidate for the export. A run that does not tune has no `figures`."""
+        content = {"format_version": FORMAT_VERSION, **figures}
+        cluster.at_primary(lambda: files.write_json(self.directory / str(step) / _TUNING, content))
+
+    def ranking(self) -> list[int]:
+        """By failures and progress in tuning; of equals, the last first; then those not tuned."""
 
         def rank(step: int) -> tuple[float, int]:
-            tuning = self.about(step)["tuning"]
-            if not tuning:
-                return 0, -step
-            return (tuning["failure_rate"] or 0) - _LOST_PROGRESS * tuning["progress"], -step
+            if (tuning := self._tuning(step)) is None:
+                return np.inf, -step
+            failures = tuning.get("failure_rate") or 0
+            return failures - _LOST_PROGRESS * tuning.get("progress", 0), -step
 
-        return min(self.steps(), key=rank)
+        steps = self.steps()
+        return cluster.at_primary(lambda: sorted(steps, key=rank))
 
-    def restore(self, step: int, like: TrainState) -> TrainState:
-        """On the devices of `like`, wherever it was saved."""
-        self.about(step)
-        restored = self._read(step, params=like.params, optimiser=like.optimiser)
-        return TrainState(like.step + step, restored.params, restored.optimiser)
+    def best(self) -> tuple[Model, int]:
+        found = self._first_sound(self.ranking(), lambda step: (self.model(step), step))
+        if found is None:
+            raise InputError(f"every checkpoint in {self.directory} is damaged")
+        return found
 
     def model(self, step: int) -> Model:
-        about = self.about(step)
+        about = self._about(step)
         network = NetworkConfig(**about["network"])
         blank = blank_params(network, anchored=about["kind"] == "world_model")
-        return KINDS[about["kind"]](self._read(step, params=blank).params, network)
+        return KINDS[about["kind"]](self._read(step, "params", blank), network)
 
-    def _read(self, step: int, **like: Any) -> Any:
-        items = {name: ocp.args.StandardRestore(tree) for name, tree in like.items()}
+    def _about(self, step: int) -> dict[str, Any]:
+        path = self.directory / str(step) / _ABOUT
+        return files.read_versioned(path, "a checkpoint", FORMAT_VERSION)
+
+    def _tuning(self, step: int) -> dict[str, Any] | None:
         try:
-            return self._manager.restore(step, args=ocp.args.Composite(**items))
-        # Orbax reports a failed read as a bare Exception.
-        except Exception as error:
-            raise InputError(
-                f"the checkpoint {self.directory / str(step)} is damaged; move it away to go on "
-                f"from the one before ({str(error)[:160]})"
-            ) from None
+            path = self.directory / str(step) / _TUNING
+            return files.read_versioned(path, "a checkpoint", FORMAT_VERSION)
+        except DamageError:
+            return None
+
+    def _read(self, step: int, part: str, like: Any) -> Any:
+        expected, path = self._about(step).get("checksums", {}), self.directory / str(step) / part
+        tree = read_arrays(path, like)
+        if _checksum(tree) != expected.get(part):
+            raise DamageError(f"{path} is damaged: its checksum does not match")
+        return tree
+
+    def _first_sound(self, steps: list[int], read: Callable[[int], Value]) -> Value | None:
+        for step in steps:
+            found, fault = None, None
+            try:
+                found = read(step)
+            except DamageError as error:
+                fault = str(error)
+            if not (fault := next(filter(None, cluster.gather(fault)), None)):
+                return found
+            aside = cluster.at_primary(functools.partial(self._set_aside, step))
+            notify(f"{fault}\nIts files are kept in {aside}, and the run goes on without it.")
+        return None
+
+    def _set_aside(self, step: int) -> epath.Path:
+        names = (self.directory / f"{step}.damaged-{count}" for count in itertools.count(1))
+        aside = next(path for path in names if not path.exists())
+        (self.directory / str(step)).rename(aside)
+        return aside
 
 
-def export_checkpoint(workdir: Workdir, stage: str, step: int | None, output: Path) -> int:
+def _checksum(tree: Any) -> int:
+    """The sum of all words that this process writes, to which any sharding adds up."""
+    total = 0
+    for leaf in jax.tree.leaves(tree):
+        parts = [leaf]
+        if isinstance(leaf, jax.Array):
+            parts = [shard.data for shard in leaf.addressable_shards if shard.replica_id == 0]
+        total += sum(
+            int(np.ravel(np.asarray(p)).view(np.uint32).sum(dtype=np.uint32)) for p in parts
+        )
+    return total % 2**32
+
+
+def export_checkpoint(
+    workdir: Workdir, stage: str, step: int | None, output: files.PathLike
+) -> int:
     """Returns the step, which is by default the best."""
-    seed, directory = workdir.stored_settings()["seed"], workdir.checkpoints(stage)
-    if not any(directory.glob("[0-9]*[0-9]")):
+    seed, kept = workdir.stored_settings()["seed"], Checkpoints(workdir.checkpoints(stage))
+    if not (ranking := kept.ranking()):
         raise InputError(f"{workdir.path} has no checkpoint of the {stage} stage")
-    with contextlib.closing(Checkpoints(directory, read_only=True)) as kept:
-        step = kept.best_step() if step is None else step
-        if step not in kept.steps():
-            listed = ", ".join(map(str, kept.steps()))
-            raise InputError(f"--step={step} is not kept for the {stage} stage, only: {listed}")
-        save_export(output, kept.model(step), stage=stage, step=step, seed=seed)
+    step = ranking[0] if step is None else step
+    if step not in ranking:
+        listed = ", ".join(map(str, sorted(ranking)))
+        raise InputError(f"--step={step} is not kept for the {stage} stage, only: {listed}")
+    save_export(output, kept.model(step), stage=stage, step=step, seed=seed)
     return step

@@ -52,4 +52,4 @@ class Cloning(LogObjective):
         world = log.world(scene, step)
         world = world._replace(agents=world.agents.put(agent, state))
         observation = observe(roads, scene, world, agent, route)
-        return Example(observation, None, *recovery_target(drive, by), jnp.ones(()))
+        return Example(observation, None, *recovery_target(drive, by), jnp.ones(()), scene)

@@ -4,13 +4,11 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 
-from jax.sharding import Mesh
-
-from wmdistill.data.loading import Data, generated_data, index_scenes, indexed_pools
+from wmdistill import cluster
+from wmdistill.data.loading import Data, generated_data
 from wmdistill.errors import InputError
-from wmdistill.evaluation.benchmark import Course, has_episodes
+from wmdistill.evaluation.benchmark import POOL_SCENES, Course, courses
 from wmdistill.scene.episodes import is_episode
-from wmdistill.scene.pool import IndexedScene
 from wmdistill.training.experiment import DataConfig
 from wmdistill.training.feed import Source, hold_out
 
@@ -19,7 +17,11 @@ class Corpus:
     """Without `weights`, each data set counts by its number of training scenes."""
 
     def __init__(
-        self, config: DataConfig, data: Sequence[Data], weights: Sequence[float] | None
+        self,
+        config: DataConfig,
+        data: Sequence[Data],
+        weights: Sequence[float] | None,
+        workers: int = 0,
     ) -> None:
         sizes = config.generated_train, config.generated_validation
         generated = generated_data(*sizes, config.generated_drivers, config.generated_roads)
@@ -29,7 +31,8 @@ class Corpus:
             raise InputError(
                 f"--data_weights needs a number above 0 for each of {len(data)} --data"
             )
-        self._data, self._pool_scenes = data or [generated], config.pool_scenes
+        self._data, self._workers = data or [generated], workers
+        self._pool_scenes = min(config.pool_scenes, POOL_SCENES)
         self._held = [
             hold_out(len(part.split("train")), config.tuning_share, config.max_tuning_scenes)
             for part in self._data
@@ -49,36 +52,38 @@ class Corpus:
             self.sources.append(Source(generated.split("train"), everything, odds))
 
     @functools.cached_property
-    def _tuning_scenes(self) -> list[IndexedScene]:
+    def tuning_courses(self) -> list[Course]:
+        """This process's share."""
         return [
-            scene
+            course
             for part, (_, held) in zip(self._data, self._held, strict=True)
-            for scene in index_scenes(part.split("train"), held)
+            for course in courses(part.split("train"), held, self._pool_scenes, self._workers)
         ]
 
-    def tuning_course(self, mesh: Mesh) -> Course | None:
-        return Course(self._tuning_scenes, mesh) if has_episodes(self._tuning_scenes) else None
+    @functools.cached_property
+    def can_tune(self) -> bool:
+        return any(cluster.gather(any(map(len, self.tuning_courses))))
 
     @functools.cached_property
     def scored_split(self) -> str:
         """The validation split; or, for data that has no episodes there, the next best."""
         if self._split_has_episodes("validation"):
             return "validation"
-        return "tuning" if has_episodes(self._tuning_scenes) else "train"
+        return "tuning" if self.can_tune else "train"
 
     def require_episodes(self) -> None:
-        if not self._split_has_episodes(self.scored_split.replace("tuning", "train")):
+        if self.scored_split == "train" and not self._split_has_episodes("train"):
             raise InputError(
                 "nothing to score on: no vehicle is logged for a whole scene and travels 10 m"
             )
 
     def _split_has_episodes(self, name: str) -> bool:
         scenes = (scene for part in self._data for scene in part.splits.get(name, ()))
-        return any(is_episode(scene.tracks).any() for scene in scenes)
+        return cluster.at_primary(lambda: any(is_episode(scene.tracks).any() for scene in scenes))
 
-    def scoring_pools(self) -> Iterator[list[IndexedScene]]:
+    def scoring_courses(self) -> Iterator[Course]:
         if self.scored_split == "tuning":
-            yield self._tuning_scenes
+            yield from self.tuning_courses
         for part in self._data:
-            if self.scored_split in part.splits:
-                yield from indexed_pools(part.splits[self.scored_split], self._pool_scenes)
+            if scenes := part.splits.get(self.scored_split):
+                yield from courses(scenes, None, self._pool_scenes, self._workers)

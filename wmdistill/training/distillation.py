@@ -13,6 +13,7 @@ from wmdistill.models.student import Student
 from wmdistill.models.world_model import LearnedTraffic, TrafficConfig, WorldModel
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Array
+from wmdistill.scene.pool import Roads
 from wmdistill.scene.scene import HORIZON
 from wmdistill.settings import bounded
 from wmdistill.sim.anchors import logged_anchor
@@ -29,6 +30,7 @@ from wmdistill.training.refinement import RefinementConfig, futures_nearby, refi
 from wmdistill.training.samples import TrainingPool
 
 _MIN_LOG_AHEAD = 10  # Steps. Where the track ends sooner, the teacher has no goal to go by.
+_LANE_WIDTH = 3.7
 _START_SPREAD = np.array(Displacement(along=0.5, speed=0.5, across=0.35, heading=0.03), np.float32)
 
 
@@ -41,6 +43,8 @@ class DistillationConfig:
     vehicle: VehicleNoise = VehicleNoise()
     refinement: RefinementConfig = RefinementConfig()
     start_noise: float = 1.0  # Scales the displacement that a rollout starts with.
+    # The share of rollouts that begin in a neighbouring lane, where the side drawn has one.
+    next_lane_starts: float = bounded(0.2, 0, 1)
     max_stray: float = 12.0  # Metres from the logged car, past which a state is not learned from.
     states: Literal["student", "log"] = "student"  # Who drives; "log" is for ablations.
 
@@ -56,12 +60,15 @@ class Distillation(PlannerObjective):
 
     def collect(self, params: Any, data: TrainingPool, key: Array) -> tuple[Example, Metrics]:
         config, (roads, log, *_) = self.config, data.pool
-        keys = jax.random.split(key, 4)
+        keys = jax.random.split(key, 5)
         car, step = data.rollout_starts.draw(keys[0])
         episode = start_episode(data.pool, car[None], step)
         drive = LoggedDrive.of(log, episode.scene, episode.driven[0], step)
         noise = config.start_noise * (config.states == "student") * jax.random.normal(keys[1], (4,))
         by = Displacement(*(noise * _START_SPREAD))
+        if config.states == "student":
+            aside = _to_next_lane(roads, episode.scene, drive, config.next_lane_starts, keys[4])
+            by = by._replace(across=by.across + aside)
         episode = with_cars(episode, jax.tree.map(lambda field: field[None], displace(drive, by)))
 
         def record(watchlist: Watchlist, step: Transition) -> tuple[Watchlist, Any]:
@@ -95,7 +102,8 @@ class Distillation(PlannerObjective):
         collided, off_road = guided & contacts.collision, guided & contacts.off_road
         usable = guided & (jnp.cumsum(collided) == 0)
         known = jnp.ones((self.updates, len(PLAN_STEPS)), bool)
-        examples = Example(observation, None, target, known, usable.astype(jnp.float32))
+        scene = jnp.full(self.updates, episode.scene)
+        examples = Example(observation, None, target, known, usable.astype(jnp.float32), scene)
         # Each update takes one state from each rollout, from a different moment in each.
         order = jax.random.permutation(keys[3], self.updates)
         one = jnp.ones(())
@@ -105,3 +113,17 @@ class Distillation(PlannerObjective):
             "rollout/distance_from_log": ((stray * guided).sum(), guided.sum() * one),
             "rollout/usable_share": (usable.mean(), one),
         }
+
+
+def _to_next_lane(
+    roads: Roads, scene: Array, drive: LoggedDrive, share: float, key: Array
+) -> Array:
+    """Metres to the left. Logged drivers put a lane change off, and a student would learn to."""
+    chance, side = jax.random.uniform(key, (2,))
+    across = jnp.where(side < 0.5, _LANE_WIDTH, -_LANE_WIDTH)
+    pose = drive.pose_at(jnp.zeros(()), across, 0.0)
+    lanes = roads.lanes.nearest(scene, pose.x, pose.y)
+    along, left = geometry.to_local(lanes, pose.x, pose.y)
+    parallel = geometry.vector_to_local(lanes, pose.cos, pose.sin)[0] > 0.98
+    there = lanes.valid & parallel & (jnp.abs(left) < 1) & (jnp.abs(along) < lanes.length / 2 + 1)
+    return across * ((chance < share) & there.any() & (drive.now.speed > 4))

@@ -2,16 +2,19 @@
 
 import dataclasses
 import importlib.resources
+import math
 import runpy
 import traceback
 from pathlib import Path
 from typing import Literal
 
 from wmdistill.data.generated.drivers import DriverHabits
-from wmdistill.data.loading import GENERATED_SCENES, POOL_SCENES
+from wmdistill.data.loading import GENERATED_SCENES
 from wmdistill.errors import InputError
+from wmdistill.evaluation.benchmark import POOL_SCENES
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.settings import bounded
+from wmdistill.sharding import MachineConfig
 from wmdistill.training.cloning import CloningConfig
 from wmdistill.training.distillation import DistillationConfig
 from wmdistill.training.objective import LossConfig
@@ -27,8 +30,11 @@ class DataConfig:
     generated_roads: Literal["all", "bends"] = "all"
     generated_share: float = bounded(0.0, 0, 0.9)  # Of the examples, beside the data that is given.
     tuning_share: float = bounded(0.1, 0, 0.5)  # Of the training scenes, held out
-    max_tuning_scenes: int = 256  # up to this many of each data set.
-    pool_scenes: int = bounded(POOL_SCENES, 1)
+    max_tuning_scenes: int = 64  # up to this many of each data set.
+    resident_scenes: int = 512  # Up to this many stay on every device, and more are streamed,
+    pool_scenes: int = bounded(POOL_SCENES, 1)  # this many at a time over all devices,
+    shards: int = bounded(8, 1)  # in this many parts, for up to as many processes,
+    examples_per_scene: int = bounded(400, 1)  # until each has given about this many examples.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +57,12 @@ class Experiment:
     baselines: Literal["both", "cloned", "none"] = "both"
     checkpoints: int = bounded(5, 1)  # In each stage, evenly spaced. All are kept.
     tuning_repeats: int = 3  # Drives of each tuning episode; 0 takes the last checkpoint.
+    machine: MachineConfig = MachineConfig()
+
+    @property
+    def common_batch(self) -> int:
+        """The largest number that divides every stage's batch."""
+        return math.gcd(self.world_model.optimiser.batch_size, self.policy.optimiser.batch_size)
 
 
 def named_experiments() -> dict[str, Path]:

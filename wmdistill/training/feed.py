@@ -1,26 +1,43 @@
-"""Which scenes are trained on, and when each of them is on the devices."""
+"""Which scenes are trained on, and when each of them is on which device.
 
+Data that is small enough stays on every device. More is streamed: pools take turns, and each is cut
+into shards that feed fixed parts of the batch. So a process reads only its devices' shards, and the
+sequence of scenes is the same on any number of devices.
+"""
+
+import functools
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
 
-from wmdistill import sharding
-from wmdistill.data.loading import index_scenes
-from wmdistill.scene.pool import IndexedScene
+from wmdistill import cluster, sharding
+from wmdistill.data.indexing import index_scenes
+from wmdistill.scene.capacity import Capacity, Extents, padded
 from wmdistill.scene.scene import Scene
-from wmdistill.training.samples import TrainingPool, training_pool
+from wmdistill.training.experiment import DataConfig
+from wmdistill.training.samples import TrainingPool, TrainingScene, sharded_pool, training_scene
 
 _TUNING_RUNS = 8
-_PASSES = 3  # Over the pools, in each stage.
+_REDEALS = 16  # For a shard in which nobody drives.
+
+Shard = list[list[TrainingScene]]  # From each source.
 
 
 class Source(NamedTuple):
     scenes: Sequence[Scene]
     positions: np.ndarray  # Those of the scenes that are trained on.
     weight: float
+
+
+class Hand(NamedTuple):
+    """One turn's scenes."""
+
+    data: TrainingPool  # Each device has its own.
+    scene_ids: dict[int, list[str]]  # For each of this process's places in the mesh.
+    level: int  # Hands of one level have the same shapes.
 
 
 def hold_out(count: int, share: float, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -36,38 +53,100 @@ def hold_out(count: int, share: float, most: int) -> tuple[np.ndarray, np.ndarra
     return np.setdiff1d(np.arange(count), tuning), tuning
 
 
-class Feed:
-    """Data that fits one pool stays on the devices. More is dealt into pools that take turns."""
+def shards_at(place: int, devices: int, shards: int) -> range:
+    return range(place * shards // devices, ((place + 1) * shards - 1) // devices + 1)
 
-    def __init__(self, sources: Sequence[Source], pool_scenes: int, seed: int, mesh: Mesh) -> None:
-        self._sources, self._mesh = sources, mesh
-        self._pools = -(-sum(len(source.positions) for source in sources) // pool_scenes)
-        rng = np.random.default_rng(seed)
-        self._hands = [
-            np.array_split(rng.permutation(s.positions), min(self._pools, len(s.positions)))
-            for s in sources
-        ]
+
+class Feed:
+    """A turn's scenes depend on its number and the seed alone, so there is no position to save."""
+
+    def __init__(
+        self, sources: Sequence[Source], config: DataConfig, seed: int, mesh: Mesh, workers: int = 0
+    ) -> None:
+        self._sources, self._config, self._seed = sources, config, seed
+        self._mesh, self._workers = mesh, workers
+        self._sizes = np.array([len(source.positions) for source in sources])
+        self._weights = np.array([source.weight for source in sources])
+        self.streams = self._sizes.sum() > config.resident_scenes
+        self._shards = config.shards if self.streams else 1
+        shares = config.pool_scenes / self._shards * self._weights / self._weights.sum()
+        self._per_shard = shares.round().astype(int).clip(1, self._sizes)
         self._loader = ThreadPoolExecutor(1)
-        self._loading: dict[int, Future[TrainingPool]] = {}
+        self._loading: dict[int, Future[Hand]] = {}
+        self._capacity: Capacity | None = None
 
     def close(self) -> None:
         self._loading.clear()
-        self._loader.shutdown(cancel_futures=True)
+        self._loader.shutdown()
 
-    def pool(self, round: int, rounds: int) -> TrainingPool:
-        """It depends on the round alone, so a resumed run meets the same scenes."""
-        number = round * min(_PASSES * self._pools, rounds) // rounds % self._pools
+    def turns(self, examples: int) -> int:
+        """For a stage that learns from so many examples."""
+        per_turn = self._per_shard.sum() * self._shards * self._config.examples_per_scene
+        return -(-examples // int(per_turn)) if self.streams else 1
+
+    def share_seen(self, turns: int) -> float:
+        seen = np.minimum(turns * self._shards * self._per_shard, self._sizes)
+        return float(seen.sum() / self._sizes.sum()) if self.streams else 1.0
+
+    def first(self) -> Hand:
+        """To be called before `hand`: its shapes are the measure for all the others."""
+        self._loading = {0: self._loader.submit(self._load, 0)}
+        return self._loading[0].result()
+
+    def hand(self, turn: int, turns: int, timeout: float | None = None) -> Hand | None:
+        """None if it is not ready in time. The next is loaded meanwhile; after the last, turn 0."""
         self._loading = {
             wanted: self._loading.get(wanted) or self._loader.submit(self._load, wanted)
-            for wanted in dict.fromkeys([number, (number + 1) % self._pools])
+            for wanted in dict.fromkeys([turn, (turn + 1) % turns])
         }
-        return self._loading[number].result()
+        return self._loading[turn].result() if wait([self._loading[turn]], timeout).done else None
 
-    def _load(self, number: int) -> TrainingPool:
-        groups: list[list[IndexedScene]] = [
-            index_scenes(source.scenes, np.sort(hands[number % len(hands)]), self._pools > 1)
-            for source, hands in zip(self._sources, self._hands, strict=True)
-        ]
-        pool = training_pool(groups, [source.weight for source in self._sources])
-        placed: TrainingPool = sharding.replicate(pool, self._mesh)
-        return placed
+    def _load(self, turn: int) -> Hand:
+        places = sharding.own_places(self._mesh)
+        held = {place: shards_at(place, self._mesh.size, self._shards) for place in places}
+        shards = self._read(turn, sorted({shard for own in held.values() for shard in own}))
+        pools, scene_ids = {}, {}
+        for own in dict.fromkeys(held.values()):
+            pools[own], scene_ids[own] = sharded_pool(
+                {shard: shards[shard] for shard in own}, self._weights, self._shards
+            )
+        del shards
+        level = 0
+        if self.streams:
+            needs = [Extents.of(pool.growing()) for pool in pools.values()]
+            needed = Extents.covering(cluster.gather(Extents.covering(needs), "feed"))
+            scenes = self._per_shard.sum() * max(self._shards // self._mesh.size, 1)
+            self._capacity = self._capacity or Capacity(needed, scenes)
+            level = self._capacity.level(needed)
+            for own, pool in pools.items():
+                pools[own] = pool.grown(padded(pool.growing(), self._capacity.extents(level)))
+        data = sharding.one_each({place: pools[own] for place, own in held.items()}, self._mesh)
+        return Hand(data, {place: scene_ids[own] for place, own in held.items()}, level)
+
+    def _read(self, turn: int, numbers: Sequence[int]) -> dict[int, Shard]:
+        shards: dict[int, Shard] = {number: [] for number in numbers}
+        idle = list(numbers)
+        for redeal in range(_REDEALS if self.streams else 1):
+            by_source = [self._index(s, turn + redeal, idle) for s in range(len(self._sources))]
+            shards |= {n: [own[at] for own in by_source] for at, n in enumerate(idle)}
+            idle = [n for n in idle if not any(s.drives for own in shards[n] for s in own)]
+            if not idle:
+                break
+        return shards
+
+    def _index(self, source: int, turn: int, shards: Sequence[int]) -> list[list[TrainingScene]]:
+        scenes, positions, _ = self._sources[source]
+        if self.streams:
+            count = self._per_shard[source]
+            starts = (turn * self._shards + np.array(shards)) * count
+            epochs, places = np.divmod((starts[:, None] + np.arange(count)).ravel(), len(positions))
+            order = functools.cache(
+                lambda epoch: np.random.default_rng([self._seed, source, epoch]).permutation(
+                    positions
+                )
+            )
+            positions = np.array([order(e)[at] for e, at in zip(epochs, places, strict=True)])
+        quiet = self._capacity is not None
+        indexed = index_scenes(scenes, positions, training_scene, self._workers, quiet)
+        each = len(indexed) // len(shards)
+        return [indexed[at : at + each] for at in range(0, len(indexed), each)]

@@ -28,7 +28,7 @@ class Objective(Protocol):
         """How many updates one call of `collect` feeds."""
 
     def collect(self, params: Any, data: TrainingPool, key: Array) -> tuple[Any, Metrics]:
-        """Examples [updates, ...], the next one for each update."""
+        """Examples [updates, ...], the next one for each update. Each has a field `scene`."""
 
     def loss(self, params: Any, example: Any, key: Array) -> tuple[Array, Metrics]: ...
 

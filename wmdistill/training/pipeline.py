@@ -6,20 +6,18 @@ import functools
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
-from jax.sharding import Mesh
+import numpy as np
 
-from wmdistill import settings, sharding
+from wmdistill import cluster, files, settings, sharding
 from wmdistill.data.loading import Data
 from wmdistill.errors import InputError
-from wmdistill.evaluation.benchmark import Course, Trial, join_results, run_trials
+from wmdistill.evaluation.benchmark import Trial, join_results, run_trials, summarise_each
 from wmdistill.evaluation.summary import summarise
 from wmdistill.models.exports import Model, fingerprint, kind_of, save_export
-from wmdistill.models.planner import initial_params
-from wmdistill.models.student import Student
+from wmdistill.models.planner import params_maker
 from wmdistill.models.world_model import WorldModel
 from wmdistill.training.cloning import Cloning
 from wmdistill.training.corpus import Corpus
@@ -34,47 +32,59 @@ from wmdistill.training.world_fitting import WorldFitting
 
 def run_experiment(
     config: Experiment,
-    directory: Path,
+    directory: files.PathLike,
     data: Sequence[Data] = (),
     weights: Sequence[float] | None = None,
     seed: int = 0,
     init_from: Sequence[Model] = (),
-    mesh: Mesh | None = None,
+    profile: files.PathLike | None = None,
 ) -> dict[str, Any]:
     """Runs what the workdir still lacks, and returns what it writes to metrics.json."""
     settings.check(config)
     given = {kind_of(model): model for model in init_from}
     if len(given) < len(init_from):
         raise InputError("--init_from takes at most one world model and one policy")
-    config = _completed(config, given)
-    batches = (part.optimiser.batch_size for part in (config.world_model, config.policy))
-    mesh = mesh or sharding.mesh_for_batch(math.gcd(*batches))
-    corpus = Corpus(config.data, data, weights)
-    workdir = Workdir(directory)
+    config = completed(config, given)
+    machine, workdir = config.machine, Workdir(files.locate(directory))
+    mesh = sharding.training_mesh(config.common_batch, machine)
+    traces = str(files.local(profile)) if profile else None
+    corpus = Corpus(config.data, data, weights, machine.index_workers)
+    flat = settings.flatten(config, "config.")
     identity = {
-        **settings.flatten(config, "config."),
+        **{name: value for name, value in flat.items() if not name.startswith("config.machine.")},
         "seed": seed,
         "data": corpus.identity,
         "init_from": [fingerprint(given[kind]) for kind in sorted(given)],
     }
-    workdir.check(identity)
-    if finished := workdir.finished():
+    for other in cluster.gather(identity):
+        if changes := settings.differences(identity, other):
+            raise InputError(f"the processes were not given the same run: {'; '.join(changes)}")
+    cluster.at_primary(lambda: workdir.check(identity))
+    if finished := cluster.at_primary(workdir.finished):
         return finished
-    with contextlib.closing(Feed(corpus.sources, config.data.pool_scenes, seed, mesh)) as feed:
+    with contextlib.ExitStack() as stack:
+        claim = functools.cache(
+            lambda: cluster.at_primary(lambda: stack.enter_context(workdir.claimed(identity)))
+        )
+        if cluster.at_primary(workdir.is_started):
+            claim()
+        feed = Feed(corpus.sources, config.data, seed, mesh, machine.index_workers)
+        stack.callback(feed.close)
         # Scenes that cannot be trained on or scored are refused before a workdir is tied to them.
-        feed.pool(0, 1)
+        feed.first()
         corpus.require_episodes()
-        with workdir.claimed(identity):
-            tuning = functools.cache(lambda: corpus.tuning_course(mesh))
-            tune = functools.partial(_tune, tuning, config.tuning_repeats)
-            loop = Loop(workdir, feed, mesh, tune, config.checkpoints)
-            models = dict(_train(config, loop, given, seed))
-            feed.close()
-            return workdir.write_metrics(_score(models, corpus, mesh))
+        claim()
+        tune = functools.partial(_tune, corpus, config.tuning_repeats)
+        loop = Loop(workdir, feed, mesh, machine, tune, config.checkpoints, traces)
+        trials = {"log": Trial("log")} | {n: Trial(m) for n, m in _train(config, loop, given, seed)}
+        feed.close()
+        summaries = run_trials(corpus.scoring_courses(), trials, summarise_each)
+        metrics = {"split": corpus.scored_split, "traffic": "log", **summaries}
+        return cluster.at_primary(lambda: workdir.write_metrics(metrics))
 
 
-def _completed(config: Experiment, given: dict[str, Model]) -> Experiment:
-    """With the networks of the exports given, and updates rounded up to whole rounds."""
+def completed(config: Experiment, given: dict[str, Model]) -> Experiment:
+    """With the networks of the exports given, updates in whole rounds, and shards of equal size."""
 
     def complete(part: ModelConfig, kind: str, round: int) -> ModelConfig:
         steps = -(-part.optimiser.steps // round) * round
@@ -84,58 +94,79 @@ def _completed(config: Experiment, given: dict[str, Model]) -> Experiment:
     shared_round = math.lcm(LogObjective.updates, config.distillation.rollout_steps)
     return dataclasses.replace(
         config,
+        data=dataclasses.replace(
+            config.data, shards=math.gcd(config.data.shards, config.common_batch)
+        ),
         world_model=complete(config.world_model, "world_model", LogObjective.updates),
         policy=complete(config.policy, "policy", shared_round),
     )
 
 
+def _key(seed: int, purpose: str) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed), zlib.crc32(purpose.encode()))
+
+
+def _stage(
+    name: str, part: ModelConfig, objective: Any, seed: int, start: Model | None = None
+) -> Stage:
+    kind = "world_model" if name == "world_model" else "policy"
+    make_params = params_maker(part.network, kind == "world_model", _key(seed, "first"))
+    if start:
+        make_params = jax.tree_util.Partial(_unchanged, start.params)
+    key = np.asarray(jax.random.key_data(_key(seed, name)))
+    return Stage(name, kind, part.network, make_params, objective, part.optimiser, key)
+
+
+def _unchanged(params: Any) -> Any:
+    return params
+
+
+def world_stage(config: Experiment, seed: int) -> Stage:
+    part = config.world_model
+    return _stage("world_model", part, WorldFitting(part.network, part.loss, config.fitting), seed)
+
+
+def policy_stages(
+    config: Experiment, teacher: WorldModel, seed: int, start: Model | None = None
+) -> list[Stage]:
+    part, count = config.policy, ("none", "cloned", "both").index(config.baselines)
+    baselines = [("cloned", config.cloning), ("perturbed", config.perturbation)][:count]
+    objectives: dict[str, Any] = {n: Cloning(part.network, part.loss, c) for n, c in baselines}
+    objectives["student"] = Distillation(
+        part.network, part.loss, teacher, teacher, config.distillation
+    )
+    return [_stage(name, part, objective, seed, start) for name, objective in objectives.items()]
+
+
 def _train(
     config: Experiment, loop: Loop, given: dict[str, Model], seed: int
 ) -> Iterator[tuple[str, Model]]:
-    def key(purpose: str) -> jax.Array:
-        return jax.random.fold_in(jax.random.key(seed), zlib.crc32(purpose.encode()))
+    def exported(name: str, model: Model, step: int | None) -> Model:
+        def write() -> None:
+            if not loop.workdir.has_export(name):
+                # In a bucket, a kill can leave part of one.
+                loop.workdir.export(name).rmtree(missing_ok=True)
+                save_export(loop.workdir.export(name), model, stage=name, step=step, seed=seed)
 
-    def exported(name: str, model: Model, step: int | None) -> tuple[str, Model]:
-        if not loop.workdir.export(name).exists():
-            save_export(loop.workdir.export(name), model, stage=name, step=step, seed=seed)
-        return name, model
+        cluster.at_primary(write)
+        return model
 
-    def trained(name: str, start: Model, objective: Any, part: ModelConfig) -> tuple[str, Model]:
-        return exported(name, *loop.run(Stage(name, start, objective, part.optimiser, key(name))))
-
-    part = config.world_model
     if "world_model" in given:
-        name, teacher = exported("world_model", given["world_model"], None)
+        teacher = exported("world_model", given["world_model"], None)
     else:
-        blank = WorldModel(initial_params(part.network, True, key("first")), part.network)
-        fitting = WorldFitting(part.network, part.loss, config.fitting)
-        name, teacher = trained("world_model", blank, fitting, part)
+        teacher = exported("world_model", *loop.run(world_stage(config, seed)))
     assert isinstance(teacher, WorldModel)
     yield "teacher", teacher
-
-    part = config.policy
-    start = given.get("policy") or Student(
-        initial_params(part.network, False, key("first")), part.network
-    )
-    baselines = [("cloned", config.cloning), ("perturbed", config.perturbation)]
-    for name, cloning in baselines[: ("none", "cloned", "both").index(config.baselines)]:
-        yield trained(name, start, Cloning(part.network, part.loss, cloning), part)
-    distillation = Distillation(part.network, part.loss, teacher, teacher, config.distillation)
-    yield trained("student", start, distillation, part)
+    for stage in policy_stages(config, teacher, seed, given.get("policy")):
+        yield stage.name, exported(stage.name, *loop.run(stage))
 
 
-def _tune(tuning: Any, repeats: int, model: Model) -> dict[str, Any] | None:
+def _tune(corpus: Corpus, repeats: int, model: Model) -> dict[str, Any]:
     """The first drive is the benchmark's. The others start displaced, which lowers the noise."""
-    course: Course | None = tuning() if repeats else None
-    if course is None:
-        return None
-    trials = [Trial(model, displaced=repeat > 0, seed=repeat) for repeat in range(repeats)]
-    summary = summarise(join_results([course.run(trial) for trial in trials]))
-    return {name: summary[name] for name in summary.pop("intervals")}
-
-
-def _score(models: dict[str, Model], corpus: Corpus, mesh: Mesh) -> dict[str, Any]:
-    trials = {"log": Trial("log"), **{name: Trial(model) for name, model in models.items()}}
-    results = run_trials(corpus.scoring_pools(), trials, mesh)
-    summaries = {name: summarise(result) for name, result in results.items()}
-    return {"split": corpus.scored_split, "traffic": "log", **summaries}
+    if not (repeats and corpus.can_tune):
+        return {}
+    trials = {repeat: Trial(model, displaced=repeat > 0, seed=repeat) for repeat in range(repeats)}
+    summary = run_trials(
+        corpus.tuning_courses, trials, lambda results: summarise(join_results([*results.values()]))
+    )
+    return {name: summary[name] for name in summary["intervals"]}

@@ -1,7 +1,7 @@
 """A pool of scenes together with the moments in it that training may start from."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from wmdistill.errors import InputError
 from wmdistill.scene import ragged
 from wmdistill.scene.agents import Array
-from wmdistill.scene.pool import IndexedScene, Pool, join_scenes
-from wmdistill.scene.scene import STEPS
+from wmdistill.scene.pool import IndexedScene, Pool, index_scene, join_scenes
+from wmdistill.scene.scene import STEPS, Scene
 from wmdistill.training.recovery import ACTION_STEPS
 
 _MIN_ROLLOUT = 30  # Steps of log that a rollout must have ahead of it.
@@ -19,68 +19,131 @@ _SETTLING = 3  # Steps that a track must have behind it, for its rates to mean s
 _RESTING_STRIDE = 16  # Agents that never move are many and alike: one step in this many is kept.
 
 
+class TrainingScene(NamedTuple):
+    """Its tables are those of a `TrainingPool`, numbered as if it were the only scene."""
+
+    indexed: IndexedScene
+    agent_steps: np.ndarray
+    car_steps: np.ndarray
+    rollout_starts: np.ndarray
+    last_lesson: np.ndarray
+
+    @property
+    def drives(self) -> bool:
+        return len(self.rollout_starts) > 0
+
+
+def training_scene(scene: Scene, cars: np.ndarray | None = None) -> TrainingScene:
+    indexed = index_scene(scene, cars)
+    steps, run_end, last_lesson = (
+        np.arange(STEPS)[:, None],
+        indexed.log.run_end,
+        _last_lessons(indexed),
+    )
+    settled = (run_end == np.roll(run_end, _SETTLING, axis=0)) & (steps >= _SETTLING)
+    left = np.where(settled, run_end - steps, 0)
+    moves = (np.abs(indexed.log.agents.speed) > 0.5).any(axis=0)
+    step, agent = np.nonzero((left >= ACTION_STEPS) & (moves | (steps % _RESTING_STRIDE == 4)))
+    tables = [np.column_stack([np.zeros_like(step), agent, step])]
+    for needed in (ACTION_STEPS, _MIN_ROLLOUT):
+        tables.append(
+            np.argwhere((left[:, indexed.cars] >= needed) & (steps <= last_lesson))[:, ::-1]
+        )
+    agent_steps, car_steps, starts = (table.astype(np.int32) for table in tables)
+    return TrainingScene(indexed, agent_steps, car_steps, starts, last_lesson)
+
+
 class Samples(NamedTuple):
-    """Rows from K sources, one source after another."""
+    """Rows of S shards, each from K sources, one group after another."""
 
     rows: Array  # [N, columns], padded
-    first: Array  # [K]
-    count: Array  # [K]
-    share: Array  # [K], of the draws
+    first: Array  # [S, K]
+    count: Array  # [S, K]
+    share: Array  # [S, K], of a shard's draws
 
     @classmethod
-    def of(cls, tables: list[np.ndarray], sources: np.ndarray, weights: np.ndarray) -> "Samples":
-        count = np.bincount(sources, [len(table) for table in tables], len(weights)).astype("i4")
+    def of(
+        cls, tables: list[np.ndarray], groups: np.ndarray, weights: np.ndarray, shards: int
+    ) -> "Samples":
+        sizes = [len(table) for table in tables]
+        count = np.bincount(groups, sizes, shards * len(weights)).astype(np.int32)
+        first, count = ragged.starts(count).reshape(shards, -1), count.reshape(shards, -1)
         share = (weights * (count > 0)).astype(np.float32)
-        rows = ragged.concatenate(tables).astype(np.int32)
-        return cls(rows, ragged.starts(count), count, share / share.sum())
+        share /= np.maximum(share.sum(axis=1, keepdims=True), 1e-30)
+        return cls(ragged.concatenate(tables), first, count, share)
+
+    def of_shard(self, shard: Array) -> "Samples":
+        return Samples(self.rows, *(table[shard][None] for table in self[1:]))
 
     def draw(self, key: Array) -> Array:
+        """From the first shard."""
         which, where = jax.random.bits(key, (2,))
-        source = (which / 2.0**32 > self.share.cumsum()[:-1]).sum()
-        return self.rows[self.first[source] + where % self.count[source].astype(where.dtype)]
+        source = (which / 2.0**32 > self.share[0].cumsum()[:-1]).sum()
+        count = self.count[0, source].astype(where.dtype)
+        return self.rows[self.first[0, source] + where % count]
 
 
 class TrainingPool(NamedTuple):
     pool: Pool
+    last_lesson: Array  # For each car, the last step that a policy is to learn from.
     agent_steps: Samples  # (scene, agent, step), for the world model
     car_steps: Samples  # (car, step), for cloning
     rollout_starts: Samples  # (car, step), for distillation
-    last_lesson: Array  # For each car, the last step that a policy is to learn from.
+
+    def for_entry(self, entry: Array, batch_size: int) -> "TrainingPool":
+        """With only the shard that feeds this entry of the batch."""
+        if (shards := len(self.car_steps.first)) == 1:
+            return self
+        shard = entry * shards // batch_size
+        return TrainingPool(*self[:2], *(samples.of_shard(shard) for samples in self[2:]))
+
+    def growing(self) -> tuple[Any, ...]:
+        """The arrays whose lengths depend on the scenes."""
+        return *self[:2], *(samples.rows for samples in self[2:])
+
+    def grown(self, arrays: tuple[Any, ...]) -> "TrainingPool":
+        tables = (old._replace(rows=rows) for old, rows in zip(self[2:], arrays[2:], strict=True))
+        return TrainingPool(arrays[0], arrays[1], *tables)
 
 
-def training_pool(
-    groups: Sequence[Sequence[IndexedScene]], weights: Sequence[float] = (1.0,)
-) -> TrainingPool:
-    """Each group of scenes gives a share of the examples in proportion to its weight."""
-    scenes = [scene for group in groups for scene in group]
-    sources = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    agent_steps: list[np.ndarray] = []
-    car_steps: list[np.ndarray] = []
-    rollout_starts: list[np.ndarray] = []
-    last_lessons = [_last_lessons(scene) for scene in scenes]
-    steps = np.arange(STEPS)[:, None]
-    first_cars = ragged.starts([len(scene.cars) for scene in scenes])
-    for row, (scene, first_car) in enumerate(zip(scenes, first_cars, strict=True)):
-        run_end = scene.log.run_end
-        settled = (run_end == np.roll(run_end, _SETTLING, axis=0)) & (steps >= _SETTLING)
-        left = np.where(settled, run_end - steps, 0)
-        moves = (np.abs(scene.log.agents.speed) > 0.5).any(axis=0)
-        step, agent = np.nonzero((left >= ACTION_STEPS) & (moves | (steps % _RESTING_STRIDE == 4)))
-        agent_steps.append(np.column_stack([np.full_like(step, row), agent, step]))
-        for table, needed in ((car_steps, ACTION_STEPS), (rollout_starts, _MIN_ROLLOUT)):
-            step, car = np.nonzero((left[:, scene.cars] >= needed) & (steps <= last_lessons[row]))
-            table.append(np.column_stack([first_car + car, step]))
-    if not sum(map(len, rollout_starts)):
-        raise InputError(
-            f"nothing to train on: in {len(scenes)} scenes, no moving vehicle is logged for "
-            f"{_MIN_ROLLOUT / 10:.0f} s. Test splits hold only history."
-        )
-    for_fitting, for_cloning, starts = (
-        Samples.of(tables, sources, np.array(weights))
-        for tables in (agent_steps, car_steps, rollout_starts)
+def training_pool(scenes: Sequence[TrainingScene]) -> TrainingPool:
+    return sharded_pool({0: [scenes]}, np.ones(1), 1)[0]
+
+
+def sharded_pool(
+    held: Mapping[int, Sequence[Sequence[TrainingScene]]], weights: np.ndarray, shards: int
+) -> tuple[TrainingPool, list[str]]:
+    """A pool of some of the shards, in order, and its scenes' ids.
+
+    In each shard, each source's scenes give a share of the examples in proportion to its weight.
+    """
+    scenes: list[TrainingScene] = []
+    groups: list[int] = []
+    for shard, sources in held.items():
+        if not any(scene.drives for own in sources for scene in own):
+            raise InputError(
+                f"nothing to train on: in {sum(map(len, sources))} scenes, no moving vehicle is "
+                f"logged for {_MIN_ROLLOUT / 10:.0f} s. Test splits hold only history."
+            )
+        for source, own in enumerate(sources):
+            scenes += own
+            groups += [shard * len(weights) + source] * len(own)
+
+    def samples(name: str, firsts: Sequence[int] | np.ndarray) -> Samples:
+        tables = [getattr(scene, name).copy() for scene in scenes]
+        for table, first in zip(tables, firsts, strict=True):
+            table[:, 0] += first
+        return Samples.of(tables, np.array(groups), weights, shards)
+
+    first_cars = ragged.starts([len(scene.indexed.cars) for scene in scenes])
+    pool = TrainingPool(
+        join_scenes([scene.indexed for scene in scenes]),
+        ragged.concatenate([scene.last_lesson for scene in scenes]),
+        samples("agent_steps", range(len(scenes))),
+        samples("car_steps", first_cars),
+        samples("rollout_starts", first_cars),
     )
-    last_lesson = ragged.concatenate(last_lessons)
-    return TrainingPool(join_scenes(scenes), for_fitting, for_cloning, starts, last_lesson)
+    return pool, [scene.indexed.id for scene in scenes]
 
 
 def _last_lessons(scene: IndexedScene) -> np.ndarray:

@@ -12,10 +12,11 @@ from flax import struct
 from jax.sharding import Mesh
 
 from wmdistill import sharding
-from wmdistill.data.loading import Data, index_scenes
+from wmdistill.data.indexing import index_scenes
+from wmdistill.data.loading import Data
 from wmdistill.errors import InputError
 from wmdistill.evaluation.driving import find_episodes, run_episodes
-from wmdistill.models.planner import initial_params
+from wmdistill.models.planner import initial_params, params_maker
 from wmdistill.models.student import Student
 from wmdistill.models.world_model import WorldModel
 from wmdistill.scene.agents import Array
@@ -28,11 +29,12 @@ from wmdistill.sim.vehicle import Action
 from wmdistill.training.cloning import Cloning
 from wmdistill.training.distillation import Distillation
 from wmdistill.training.experiment import Experiment
-from wmdistill.training.samples import training_pool
-from wmdistill.training.step import OptimiserConfig, compile_round, initial_state
+from wmdistill.training.samples import training_pool, training_scene
+from wmdistill.training.step import Learner, OptimiserConfig
 from wmdistill.training.world_fitting import WorldFitting
 
 _MATRIX = 2048
+_SCENES = 512
 _EPISODES_PER_DEVICE = 256
 
 
@@ -60,13 +62,17 @@ def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, 
         return round(work * runs / (time.perf_counter() - start))
 
     part, key = config.policy, jax.random.key(0)
-    mesh = sharding.mesh_for_batch(part.optimiser.batch_size)
+    mesh = sharding.training_mesh(config.common_batch, config.machine)
     split = data.splits.get("train") or next(iter(data.splits.values()))
     start = time.perf_counter()
-    scenes = index_scenes(split, np.arange(min(len(split), config.data.pool_scenes)))
+    scenes = index_scenes(split, np.arange(min(len(split), _SCENES)), training_scene)
     indexing = len(scenes) / (time.perf_counter() - start)
-    pools = sharding.replicate(training_pool([scenes]), mesh)
-    pool, cars = pools.pool, find_episodes(scenes).car
+    whole = training_pool(scenes)
+    pools = sharding.one_each(dict.fromkeys(range(mesh.size), whole), mesh)
+    pool, cars = (
+        sharding.replicate(whole.pool, mesh),
+        find_episodes([s.indexed for s in scenes]).car,
+    )
     if not len(cars):
         raise InputError(f"{data.name} has no episodes to time")
     cars = np.resize(np.random.default_rng(0).permutation(cars), _EPISODES_PER_DEVICE * mesh.size)
@@ -78,21 +84,22 @@ def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, 
         driver = PolicyDriver(policy)
         return rate(len(cars) * HORIZON, lambda: run_episodes(mesh, pool, cars, driver, traffic))
 
-    def training(params: Any, objective: Any, optimiser: OptimiserConfig) -> int:
-        advance, state = compile_round(optimiser, mesh), initial_state(params, optimiser, mesh)
-        objective = sharding.replicate(objective, mesh)
+    def training(objective: Any, optimiser: OptimiserConfig) -> int:
+        learner, anchored = Learner(optimiser, mesh, config.machine), objective is fitting
+        state = learner.initial_state(params_maker(objective.network, anchored, key))
+        objective, key_data = sharding.replicate((objective, jax.random.key_data(key)), mesh)
 
         def run() -> Any:
             nonlocal state
-            state, metrics = advance(state, objective, pools, key)
-            return metrics
+            state, report = learner.round(state, objective, pools, key_data)
+            return report
 
         return rate(optimiser.batch_size * objective.updates, run)
 
     def distilling(traffic: Any) -> int:
         settings = dataclasses.replace(config.distillation, traffic=traffic)
         objective = Distillation(part.network, part.loss, teacher, teacher, settings)
-        return training(student.params, objective, part.optimiser)
+        return training(objective, part.optimiser)
 
     fitting = WorldFitting(network, config.world_model.loss, config.fitting)
     cloning = Cloning(part.network, part.loss, config.cloning)
@@ -103,8 +110,8 @@ def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, 
         "evaluate_idm_steps_per_s": driving(student, IdmTraffic(pool)),
         "distill_steps_per_s": distilling("log"),
         "distill_world_steps_per_s": distilling("world_model"),
-        "clone_examples_per_s": training(student.params, cloning, part.optimiser),
-        "fit_examples_per_s": training(teacher.params, fitting, config.world_model.optimiser),
+        "clone_examples_per_s": training(cloning, part.optimiser),
+        "fit_examples_per_s": training(fitting, config.world_model.optimiser),
         "index_scenes_per_s": round(indexing, 1),
         "student_parameters": sum(leaf.size for leaf in jax.tree.leaves(student.params)),
         "scenes": len(scenes),

@@ -1,8 +1,10 @@
-"""The compiled part of training: collect a batch of examples, then update on them."""
+"""The compiled part of training: collect a batch of examples, then update on them.
+
+Every collective is written out here. A round has none while it collects.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +13,10 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 
 from wmdistill import sharding
+from wmdistill.nn.encoder import KEPT_UNDER_REMAT
 from wmdistill.scene.agents import Array
 from wmdistill.settings import bounded
+from wmdistill.sharding import BATCH, DATA, FSDP, MachineConfig
 from wmdistill.training.objective import Metrics, Objective
 from wmdistill.training.samples import TrainingPool
 
@@ -34,71 +38,177 @@ class TrainState(NamedTuple):
     optimiser: Any
 
 
-def _optimiser(config: OptimiserConfig) -> optax.GradientTransformation:
-    peak, steps = config.learning_rate, config.steps
-    schedule = optax.warmup_cosine_decay_schedule(peak / 100, peak, steps // 30, steps, peak / 100)
-    return optax.chain(
-        optax.clip_by_global_norm(config.gradient_clip),
-        optax.adamw(schedule, b2=0.99, weight_decay=config.weight_decay, mask=_matrices),
-    )
+class Report(NamedTuple):
+    """What a round tells the host."""
+
+    metrics: Metrics
+    sound: Array  # [updates]: the losses, the gradient and the new parameters were all finite.
+    scene: Array  # [updates, batch], numbered in each device's own pool
+    finite_loss: Array  # [updates, batch]
 
 
 def _matrices(params: Any) -> Any:
     return jax.tree.map(lambda array: array.ndim > 1, params)
 
 
-def initial_state(params: Any, config: OptimiserConfig, mesh: Mesh) -> TrainState:
-    def build(params: Any) -> TrainState:
-        return TrainState(jnp.zeros((), jnp.int32), params, _optimiser(config).init(params))
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """An optimiser on a mesh. Equal ones share their compiled programs."""
 
-    return jax.jit(build, out_shardings=sharding.replicated(mesh))(sharding.replicate(params, mesh))
+    config: OptimiserConfig
+    mesh: Mesh
+    machine: MachineConfig = MachineConfig()
+
+    def initial_state(self, make_params: jax.tree_util.Partial) -> TrainState:
+        """No device ever holds more of it than its share."""
+        state: TrainState = _compiled_start(self)(sharding.replicate(make_params, self.mesh))
+        return state
+
+    def blank_state(self, make_params: jax.tree_util.Partial) -> TrainState:
+        """Shapes, types and shardings alone."""
+        shapes = jax.eval_shape(self._start, make_params)
+        return jax.tree.map(
+            lambda a, where: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=where),
+            shapes,
+            self._shardings(shapes),
+        )
+
+    @property
+    def round(self) -> Any:
+        """Jitted: state, objective, each device's pool and key data, to a state and a `Report`.
+
+        A round is one `collect` and the `objective.updates` steps that it feeds.
+        """
+        return _compiled_round(self)
+
+    @property
+    def _adamw(self) -> optax.GradientTransformation:
+        peak, steps = self.config.learning_rate, self.config.steps
+        rate = optax.warmup_cosine_decay_schedule(peak / 100, peak, steps // 30, steps, peak / 100)
+        return optax.adamw(rate, b2=0.99, weight_decay=self.config.weight_decay, mask=_matrices)
+
+    def _shardings(self, state: TrainState) -> Any:
+        return sharding.on_mesh(sharding.fsdp_specs(state, self.machine), self.mesh)
+
+    def _start(self, make_params: jax.tree_util.Partial) -> TrainState:
+        params = make_params()
+        state = TrainState(jnp.zeros((), jnp.int32), params, self._adamw.init(params))
+        placed: TrainState = jax.lax.with_sharding_constraint(state, self._shardings(state))
+        return placed
+
+    def _round(
+        self, state: TrainState, objective: Objective, data: TrainingPool, key: Array
+    ) -> tuple[TrainState, Report]:
+        specs = sharding.fsdp_specs(state, self.machine)
+        whole, each, by_entry = PartitionSpec(), PartitionSpec(BATCH), PartitionSpec(None, BATCH)
+        on_devices = jax.shard_map(
+            functools.partial(self._share_of_round, specs.params),
+            mesh=self.mesh,
+            in_specs=(specs, whole, each, whole, each),
+            out_specs=(specs, Report(whole, whole, by_entry, by_entry)),  # type: ignore[arg-type]
+            check_vma=False,
+        )
+        return on_devices(state, objective, data, key, jnp.arange(self.config.batch_size))
+
+    def _share_of_round(
+        self,
+        specs: Any,
+        state: TrainState,
+        objective: Objective,
+        data: TrainingPool,
+        key: Array,
+        entries: Array,
+    ) -> tuple[TrainState, Report]:
+        def collect(entry: Array) -> tuple[Any, Array, Metrics]:
+            # All depends on the place in the whole batch, so the number of devices does not matter.
+            keys = jax.random.split(jax.random.fold_in(round_key, entry), 1 + objective.updates)
+            own = data.for_entry(entry, self.config.batch_size)
+            examples, metrics = objective.collect(params, own, keys[0])
+            return examples, keys[1:], metrics
+
+        round_key = jax.random.fold_in(jax.random.wrap_key_data(key), state.step)
+        params = _gathered(state.params, specs)
+        with jax.named_scope("collect"):
+            examples, keys, collected = jax.vmap(collect, out_axes=(1, 1, 0))(entries)
+        with jax.named_scope("update"):
+            learn = functools.partial(self._update, specs, objective)
+            state, (learned, finite_loss, norms) = jax.lax.scan(learn, state, (examples, keys))
+        faults = (~finite_loss).sum(axis=1) + ~jnp.isfinite(norms)
+        # A fault in earlier parameters shows in the next loss.
+        faults = faults.at[-1].add(~jnp.isfinite(optax.tree.norm(state.params)))
+        totals = jax.tree.map(jnp.sum, collected | learned)
+        metrics, faults = jax.lax.psum((totals, faults.astype(jnp.float32)), BATCH)
+        metrics["gradient_norm"] = norms.sum(), jnp.float32(len(norms))
+        return state, Report(metrics, faults == 0, examples.scene, finite_loss)
+
+    def _update(
+        self, specs: Any, objective: Objective, state: TrainState, batch: tuple[Any, Array]
+    ) -> tuple[TrainState, tuple[Metrics, Array, Array]]:
+        gradients, (losses, metrics) = self._gradients(
+            objective, _gathered(state.params, specs), batch
+        )
+        gradients, norm = _reduced(gradients, specs)
+        scale = jnp.minimum(self.config.gradient_clip / (norm + 1e-12), 1)
+        changes, optimiser = self._adamw.update(
+            optax.tree.scale(scale, gradients), state.optimiser, state.params
+        )
+        state = TrainState(state.step + 1, optax.apply_updates(state.params, changes), optimiser)
+        return state, (jax.tree.map(jnp.sum, metrics), jnp.isfinite(losses).ravel(), norm)
+
+    def _gradients(self, objective: Objective, params: Any, batch: tuple[Any, Array]) -> Any:
+        """This device's part of the whole batch's gradient."""
+
+        def loss(params: Any, part: tuple[Any, Array]) -> tuple[Array, tuple[Array, Metrics]]:
+            losses, metrics = jax.vmap(objective.loss, (None, 0, 0))(params, *part)
+            return losses.sum() / self.config.batch_size, (losses, metrics)
+
+        policy = jax.checkpoint_policies.save_only_these_names(KEPT_UNDER_REMAT)
+        gradient = jax.grad(
+            jax.checkpoint(loss, policy=policy) if self.machine.remat else loss, has_aux=True
+        )
+        if (count := self.machine.micro_batches) == 1:
+            return gradient(params, batch)
+
+        def accumulate(total: Any, part: tuple[Any, Array]) -> tuple[Any, Any]:
+            own, details = gradient(params, part)
+            return optax.tree.add(total, own), details
+
+        parts = jax.tree.map(lambda a: a.reshape(count, len(a) // count, *a.shape[1:]), batch)
+        return jax.lax.scan(accumulate, optax.tree.zeros_like(params), parts)
 
 
-def update(
-    objective: Objective, config: OptimiserConfig, state: TrainState, batch: tuple[Any, Array]
-) -> tuple[TrainState, Metrics]:
-    """One step, from this device's share of the examples and keys, and that share's metrics."""
+def _gathered(shares: Any, specs: Any) -> Any:
+    def gather(share: Array, spec: PartitionSpec) -> Array:
+        return jax.lax.all_gather(share, FSDP, axis=len(spec) - 1, tiled=True) if spec else share
 
-    def loss(params: Any) -> tuple[Array, Metrics]:
-        losses, metrics = jax.vmap(objective.loss, (None, 0, 0))(params, *batch)
-        return losses.sum() / config.batch_size, jax.tree.map(jnp.sum, metrics)
+    return jax.tree.map(gather, shares, specs)
 
-    gradients, metrics = jax.grad(loss, has_aux=True)(state.params)
-    gradients = jax.lax.psum(gradients, sharding.DATA)
-    changes, optimiser = _optimiser(config).update(gradients, state.optimiser, state.params)
-    metrics["gradient_norm"] = optax.tree.norm(gradients), jnp.ones(())
-    params = optax.apply_updates(state.params, changes)
-    return TrainState(state.step + 1, params, optimiser), metrics
+
+def _reduced(gradients: Any, specs: Any) -> tuple[Any, Array]:
+    """This device's share of the sum over all devices, and the norm of the whole sum."""
+    leaves, structure = jax.tree.flatten(gradients)
+    axes = [len(spec) - 1 for spec in structure.flatten_up_to(specs)]
+    whole = jax.lax.psum({n: g for n, g in enumerate(leaves) if axes[n] < 0}, BATCH)
+    shares = {
+        n: jax.lax.psum_scatter(g, FSDP, scatter_dimension=axes[n], tiled=True)
+        for n, g in enumerate(leaves)
+        if axes[n] >= 0
+    }
+    squared = optax.tree.norm(whole, squared=True) if whole else 0.0
+    if shares:
+        shares = jax.lax.psum(shares, DATA)
+        squared += jax.lax.psum(optax.tree.norm(shares, squared=True), FSDP)
+    summed = whole | shares
+    return structure.unflatten(summed[n] for n in range(len(leaves))), jnp.sqrt(squared)
 
 
 @functools.cache
-def compile_round(
-    config: OptimiserConfig, mesh: Mesh
-) -> Callable[[TrainState, Objective, TrainingPool, Array], tuple[TrainState, Metrics]]:
-    """A round is one `collect` and the `objective.updates` steps that it feeds."""
+def _compiled_start(learner: Learner) -> Any:
+    return jax.jit(learner._start, compiler_options=sharding.compiler_options(brief=True))
 
-    def share_of_round(
-        state: TrainState, objective: Objective, data: TrainingPool, key: Array, entries: Array
-    ) -> tuple[TrainState, Metrics]:
-        # Keys depend on the place in the whole batch, so the number of devices does not matter.
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, state.step), entries)
-        keys = jax.vmap(lambda own: jax.random.split(own, 1 + objective.updates), out_axes=1)(keys)
-        collect = functools.partial(objective.collect, state.params, data)
-        examples, collected = jax.vmap(collect, out_axes=(1, 0))(keys[0])
-        learn = functools.partial(update, objective, config)
-        state, learned = jax.lax.scan(learn, state, (examples, keys[1:]))
-        return state, jax.lax.psum(jax.tree.map(jnp.sum, collected | learned), sharding.DATA)
 
-    def whole_round(*shared: Any) -> Any:
-        on_devices = sharding.per_device(share_of_round, mesh, len(shared), PartitionSpec())
-        return on_devices(*shared, jnp.arange(config.batch_size))
-
-    everywhere = sharding.replicated(mesh)
-    brief = config.steps * config.batch_size < _FEW_EXAMPLES
-    return jax.jit(
-        whole_round,
-        in_shardings=everywhere,
-        out_shardings=everywhere,
-        donate_argnums=0,
-        compiler_options=sharding.compiler_options(brief),
-    )
+@functools.cache
+def _compiled_round(learner: Learner) -> Any:
+    brief = learner.config.steps * learner.config.batch_size < _FEW_EXAMPLES
+    options = sharding.compiler_options(brief)
+    return jax.jit(learner._round, donate_argnums=0, compiler_options=options)

@@ -81,7 +81,7 @@ class WorldFitting(LogObjective):
         observation = observe(roads, scene, world, agent)
         if self.config.noisy_context:
             observation = _noised(observation, self.config.noisy_context, keys[4])
-        return Example(observation, anchor, target, known, jnp.ones(()))
+        return Example(observation, anchor, target, known, jnp.ones(()), scene)
 
 
 def _noised(observation: Observation, share: float, key: Array) -> Observation:

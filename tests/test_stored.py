@@ -1,0 +1,31 @@
+"""What an earlier wmdistill wrote keeps opening."""
+
+import json
+import shutil
+
+import pytest
+
+import wmdistill
+from tests.helpers import STORED, assert_trees_close
+from tests.stored.make import OVERRIDES, readings
+
+each_format = pytest.mark.parametrize("folder", sorted(STORED.parent.glob("[0-9]*")))
+
+
+@each_format
+def test_scenes_and_an_exported_policy_read_as_they_did(folder):
+    expected = json.loads((folder / "readings.json").read_text())
+    assert_trees_close(readings(folder), expected, atol=1e-6, rtol=1e-4)
+    assert wmdistill.load_world_model(folder / "run" / "export" / "world_model").config.width == 4
+
+
+@each_format
+def test_a_stopped_run_exports_and_goes_on(folder, tmp_path, command, capsys):
+    run = shutil.copytree(folder / "run", tmp_path / "run")
+    assert command("export", workdir=run, step=20, output=tmp_path / "export")[0] == 0
+    assert wmdistill.load_policy(tmp_path / "export").config.hypotheses == 2
+    metrics = wmdistill.train("smoke", run, folder / "data", overrides=OVERRIDES)
+    errors = capsys.readouterr().err
+    assert "20/40" in errors
+    assert "damaged" not in errors
+    assert metrics["student"]["scenes"] == 1
