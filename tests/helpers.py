@@ -19,7 +19,7 @@ from wmdistill.models.student import Student
 from wmdistill.models.world_model import WorldModel
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.scene.building import make_scene
-from wmdistill.scene.pool import index_scene
+from wmdistill.scene.pool import index_scene, join_scenes
 from wmdistill.scene.scene import DT, STEPS
 from wmdistill.training.samples import training_pool, training_scene
 
@@ -55,7 +55,8 @@ def scene_of(*tracks, **options):
 
 
 def drive(scenes, *trial, **options):
-    course = Course([index_scene(scene) for scene in scenes], sharding.local_mesh(1))
+    indexed = [index_scene(scene) for scene in scenes]
+    course = Course(indexed, join_scenes(indexed), False, sharding.local_mesh(1))
     return run_trials([course], {"": Trial(*trial, **options)}, dict)[""]
 
 

@@ -11,13 +11,21 @@ import numpy as np
 import pytest
 
 import wmdistill
-from tests.helpers import TINY, assert_trees_close, fitted, generated, pool_of, student, untrained
+from tests.helpers import (
+    TINY,
+    assert_trees_close,
+    drive,
+    fitted,
+    generated,
+    pool_of,
+    student,
+    untrained,
+)
 from wmdistill import sharding
 from wmdistill.errors import InputError
-from wmdistill.evaluation.benchmark import Course, Trial, courses, run_trials
+from wmdistill.evaluation.benchmark import Trial, courses, run_trials
 from wmdistill.models.world_model import WorldModel
 from wmdistill.scene.episodes import is_episode
-from wmdistill.scene.pool import index_scene
 from wmdistill.sharding import MachineConfig
 from wmdistill.training.cloning import Cloning, CloningConfig
 from wmdistill.training.distillation import Distillation, DistillationConfig
@@ -76,9 +84,9 @@ def test_a_scene_whose_loss_is_not_finite_is_named_alone():
 
 
 def test_each_episode_counts_once_and_draws_alike_however_they_are_divided():
-    scenes, trials = generated(5), {"": Trial(student(), displaced=True)}
-    whole = Course([index_scene(scene) for scene in scenes], sharding.local_mesh(1))
-    one, many = (run_trials(own, trials, dict)[""] for own in ([whole], courses(scenes, None, 2)))
+    scenes = generated(5)
+    one = drive(scenes, student(), displaced=True)
+    many = run_trials(courses(scenes, None, 2), {"": Trial(student(), displaced=True)}, dict)[""]
     assert len(many.log_failed) == sum(is_episode(scene.tracks).sum() for scene in scenes)
     np.testing.assert_array_equal(one.episodes.tags(), many.episodes.tags())
     assert_trees_close(one.outcome.y[:, :10], many.outcome.y[:, :10], atol=1e-2)

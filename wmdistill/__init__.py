@@ -4,9 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wmdistill.api import evaluate, evaluate_lanes, train
+    from wmdistill.api import evaluate, evaluate_lanes, simulate, train
     from wmdistill.data.loading import load_scenes
+    from wmdistill.data.submissions import Rollouts
     from wmdistill.errors import InputError
+    from wmdistill.evaluation.realism.scoring import score, score_scene
+    from wmdistill.evaluation.sim_agents import simulate_rollouts
     from wmdistill.evaluation.simulation import simulate_scene
     from wmdistill.models.exports import load_policy, load_world_model
     from wmdistill.scene.building import make_scene
@@ -22,6 +25,7 @@ __all__ = [
     "InputError",
     "MapBuilder",
     "Observation",
+    "Rollouts",
     "Scene",
     "SignalState",
     "Signals",
@@ -32,6 +36,10 @@ __all__ = [
     "load_world_model",
     "make_scene",
     "observe_scene",
+    "score",
+    "score_scene",
+    "simulate",
+    "simulate_rollouts",
     "simulate_scene",
     "train",
 ]
@@ -43,7 +51,9 @@ _HOMES = (
     "sim.vehicle",
     "sim.observation",
     "data.loading",
+    "evaluation.realism.scoring",
     "models.exports",
+    "evaluation.sim_agents",
     "evaluation.simulation",
     "api",
 )

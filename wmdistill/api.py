@@ -1,18 +1,23 @@
-"""`train` and `evaluate` as functions, which also take scenes and policies in memory."""
+"""`train`, `evaluate` and `simulate` as functions, which also take scenes and models in memory."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
+import numpy as np
+
 from wmdistill import cluster, files, settings, sharding
 from wmdistill.data.loading import DataLike, open_data
+from wmdistill.data.submissions import Method, write_submission
 from wmdistill.errors import InputError
-from wmdistill.evaluation import lanes, outputs
+from wmdistill.evaluation import lanes, outputs, sim_agents
 from wmdistill.evaluation.benchmark import Trial, courses, run_trials
 from wmdistill.evaluation.summary import Result, summarise
 from wmdistill.files import PathLike
 from wmdistill.models.exports import load_export, load_policy, load_world_model
 from wmdistill.models.world_model import WorldModel
+from wmdistill.progress import progress_bar
 from wmdistill.sim.protocols import Policy, Traffic
 from wmdistill.training.experiment import Experiment, load_experiment
 from wmdistill.training.pipeline import run_experiment
@@ -64,9 +69,7 @@ def evaluate(
         raise InputError(f"--displaced needs a policy that steers, and '{driver}' does not")
     others: Any = traffic
     if isinstance(traffic, str | os.PathLike) and traffic not in ("log", "idm"):
-        if not files.locate(traffic).exists():
-            raise InputError(f"--traffic={traffic} is not log, idm or a world model's export")
-        others = load_world_model(traffic)
+        others = _traffic_export(traffic, "log, idm")
     mode = "world_model" if isinstance(others, WorldModel) else _label(others)
     conditions = {"policy": _label(policy), "split": split, "traffic": mode, "displaced": displaced}
 
@@ -93,6 +96,37 @@ def evaluate_lanes(policy: PathLike | Policy, output: PathLike | None = None) ->
     if output is not None and cluster.is_primary():
         outputs.write_outputs(output, metrics, table, {**lanes.names(), **drives._asdict()})
     return metrics
+
+
+def simulate(
+    traffic: PathLike | Traffic | WorldModel,
+    output: PathLike,
+    data: DataLike = None,
+    split: str = "validation",
+    seed: int = 0,
+    method: str = "wmdistill",
+    account: str = "",
+    authors: Sequence[str] = (),
+) -> int:
+    """Writes a Sim Agents submission, and returns its number of scenes."""
+    files.require_writable(output, directory=True)
+    files.require_unused(output)
+    model: Any = traffic
+    if isinstance(traffic, str | os.PathLike) and traffic not in sim_agents.NAMED:
+        model = _traffic_export(traffic, ", ".join(sim_agents.NAMED))
+    size = sum(np.size(leaf) for leaf in jax.tree.leaves(getattr(model, "params", None)))
+    about = Method(method, account, tuple(authors), size, closed_loop=_label(model) != "log")
+    scenes = open_data(data).split(split)
+    futures = sim_agents.simulate_rollouts(scenes, model, seed=seed)
+    with progress_bar("simulate", len(scenes), "scene", iterable=futures) as counted:
+        write_submission(output, counted, len(scenes), about)
+    return len(scenes)
+
+
+def _traffic_export(path: PathLike, names: str) -> WorldModel:
+    if not files.locate(path).exists():
+        raise InputError(f"--traffic={path} is not {names} or a world model's export")
+    return load_world_model(path)
 
 
 def _label(value: object) -> str:

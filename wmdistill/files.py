@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all, on a disk or in a bucket."""
 
 import contextlib
+import glob
 import json
 import os
 import shutil
@@ -43,6 +44,16 @@ def local(path: PathLike) -> Path:
 def entries(directory: epath.Path) -> list[epath.Path]:
     """None, for a folder that is not there."""
     return sorted(directory.iterdir()) if directory.is_dir() else []
+
+
+def below(source: Path) -> list[Path]:
+    """A file; or all in a folder and its folders, linked ones too, that are not hidden."""
+    if not source.exists():
+        raise InputError(f"{source} does not exist")
+    if not source.is_dir():
+        return [source]
+    names = sorted(glob.glob("**", root_dir=source, recursive=True))  # noqa: PTH207
+    return [source / name for name in names if not (source / name).is_dir()]
 
 
 def require_unused(directory: PathLike, replaceable: Collection[str] = ()) -> None:

@@ -19,6 +19,8 @@ COMMANDS = {
     "train": "fit a world model, and distil a policy in it",
     "export": "export any checkpoint of a run",
     "evaluate": "drive a policy through the benchmark or the lane suites",
+    "simulate": "roll all agents out, into a Sim Agents submission",
+    "score": "score a submission's realism",
     "study": "compare seeds, ablations or drift",
     "render": "draw scenes",
     "bench": "measure speeds",

@@ -1,10 +1,10 @@
 """Finds the logs below a path, tells their formats, and pairs tracks with maps."""
 
-import glob
 import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from wmdistill import files
 from wmdistill.data.readers import columns, tfrecord
 from wmdistill.errors import InputError
 
@@ -31,15 +31,9 @@ class Input(NamedTuple):
 
 def find_inputs(source: Path, map_path: Path | None = None) -> tuple[list[Input], list[Path]]:
     """The inputs in a stable order, and the files that belong to none."""
-    if not source.exists():
-        raise InputError(f"{source} does not exist")
+    top, paths = source if source.is_dir() else source.parent, files.below(source)
     if map_path and not map_path.is_file():
         raise InputError(f"the map {map_path} does not exist")
-    top, paths = source.parent, [source]
-    if source.is_dir():
-        # glob.glob follows linked folders, and passes over hidden files.
-        names = sorted(glob.glob("**", root_dir=source, recursive=True))  # noqa: PTH207
-        top, paths = source, [source / name for name in names if not (source / name).is_dir()]
     inputs = []
     for path in paths:
         if found := _recognise(path, top, map_path, named=path == source):
@@ -54,8 +48,7 @@ def find_inputs(source: Path, map_path: Path | None = None) -> tuple[list[Input]
 
 def _recognise(path: Path, top: Path, map_path: Path | None, named: bool) -> Input | None:
     suffix = path.suffix.lower()
-    # A file that is named like a log must be one: a damaged shard is never passed over.
-    if re.search(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$", path.name) or tfrecord.looks_like_one(path):
+    if tfrecord.is_shard(path):
         return Input("womd", [path])
     if match := re.fullmatch(r"scenario_(.+)\.parquet", path.name):
         own_map = path.with_name(f"log_map_archive_{match[1]}.json")

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 
 from wmdistill.parallel import ordered_map, serve_parent
 from wmdistill.progress import progress_bar
-from wmdistill.scene.pool import index_scene
+from wmdistill.scene.capacity import Capacity, Extents, padded
+from wmdistill.scene.pool import IndexedScene, Pool, index_scene, join_scenes
 from wmdistill.scene.scene import Scene
 
+POOL_SCENES = 256  # On the devices at once, unless it is set otherwise: 0.3 GB of WOMD.
 _CHUNK = 16
 _MAX_THREADS = 4  # More gain nothing: part of the work holds the interpreter's lock.
 
@@ -37,6 +39,25 @@ def index_scenes(
             indexed += part
             bar.update(len(part))
     return indexed
+
+
+def padded_pools(
+    scenes: Sequence[Scene],
+    positions: np.ndarray,
+    pool_scenes: int = POOL_SCENES,
+    index: Callable[[Scene], IndexedScene] = index_scene,
+    workers: int = 0,
+) -> Iterator[tuple[list[IndexedScene], Pool, bool]]:
+    """The fewest pools of about equal size, and whether they are padded to share their shapes."""
+    count, capacity = -(-len(positions) // pool_scenes), None
+    for part in np.array_split(positions, count) if count else ():
+        indexed = index_scenes(scenes, part, index, workers)
+        pool = join_scenes(indexed)
+        if count > 1:
+            capacity = capacity or Capacity(Extents.of(pool), len(part))
+            pool = padded(pool, capacity.extents(capacity.level(Extents.of(pool))))
+        yield indexed, pool, count > 1
+        del indexed, pool  # Before the next is loaded.
 
 
 def _run(index: Callable[[Scene], Any], job: tuple[Any, Sequence[int]]) -> list[Any]:

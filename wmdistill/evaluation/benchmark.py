@@ -1,6 +1,7 @@
 """Puts drivers through the driving benchmark, a pool of scenes at a time."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -9,22 +10,19 @@ import numpy as np
 from jax.sharding import Mesh
 
 from wmdistill import cluster, sharding
-from wmdistill.data.indexing import index_scenes
+from wmdistill.data.indexing import POOL_SCENES, padded_pools
 from wmdistill.errors import InputError
 from wmdistill.evaluation import driving
 from wmdistill.evaluation.summary import Result, summarise
 from wmdistill.models.world_model import ANCHOR_STEPS, LearnedTraffic, WorldModel
-from wmdistill.scene.capacity import Capacity, Extents, padded
 from wmdistill.scene.episodes import MIN_TRAVEL
-from wmdistill.scene.pool import IndexedScene, Pool, join_scenes
+from wmdistill.scene.pool import IndexedScene, Pool
 from wmdistill.scene.scene import PRESENT, Scene
 from wmdistill.sim import vehicle
 from wmdistill.sim.drivers import BrakingDriver, Driver, LogDriver, PolicyDriver, TeacherDriver
 from wmdistill.sim.idm import IdmTraffic
 from wmdistill.sim.protocols import Policy, Traffic
 from wmdistill.sim.traffic import LogReplay
-
-POOL_SCENES = 256  # On the devices at once, unless it is set otherwise: 0.3 GB of WOMD.
 
 Name = TypeVar("Name")
 Digest = TypeVar("Digest")
@@ -49,7 +47,7 @@ class Trial(NamedTuple):
 
     def traffic_in(self, pool: Pool) -> Traffic:
         if isinstance(self.traffic, str):
-            return LogReplay(pool.log) if self.traffic == "log" else IdmTraffic(pool)
+            return LogReplay(pool.log) if self.traffic == "log" else IdmTraffic.among_logged(pool)
         if isinstance(self.traffic, WorldModel):
             return LearnedTraffic(self.traffic, pool.log)
         return self.traffic
@@ -59,13 +57,11 @@ class Course:
     """One pool of scenes on this process's devices, with its episodes."""
 
     def __init__(
-        self, scenes: Sequence[IndexedScene], mesh: Mesh, pad: Callable[[Pool], Pool] | None = None
+        self, scenes: Sequence[IndexedScene], pool: Pool, one_of_many: bool, mesh: Mesh
     ) -> None:
-        """`pad` is for one of several courses that are to share their compiled programs."""
         self.has_future = any(scene.log.agents.valid[PRESENT + 1 :].any() for scene in scenes)
         self._mesh, self._episodes = mesh, driving.find_episodes(scenes)
-        self._brief = False if pad else None
-        self._pool = sharding.replicate((pad or (lambda pool: pool))(join_scenes(scenes)), mesh)
+        self._pool, self._brief = sharding.replicate(pool, mesh), False if one_of_many else None
 
     def __len__(self) -> int:
         return len(self._episodes.car)
@@ -105,22 +101,11 @@ def courses(
     pool_scenes: int = POOL_SCENES,
     workers: int = 0,
 ) -> Iterator[Course]:
-    """This process's share of the scenes, in the fewest pools of about equal size."""
+    """This process's share of the scenes, a pool at a time."""
     positions = np.arange(len(scenes)) if positions is None else positions
     own = np.array_split(positions, cluster.size())[cluster.rank()]
-    count, capacity = -(-len(own) // pool_scenes), None
-
-    def pad(pool: Pool) -> Any:
-        nonlocal capacity
-        capacity = capacity or Capacity(Extents.of(pool), len(own) // count)
-        return padded(pool, capacity.extents(capacity.level(Extents.of(pool))))
-
-    for part in np.array_split(own, count) if count else ():
-        indexed = index_scenes(scenes, part, workers=workers)
-        course = Course(indexed, sharding.local_mesh(), pad if count > 1 else None)
-        del indexed
-        yield course
-        del course
+    pools = padded_pools(scenes, own, pool_scenes, workers=workers)
+    return itertools.starmap(functools.partial(Course, mesh=sharding.local_mesh()), pools)
 
 
 def join_results(results: Sequence[Result]) -> Result:

@@ -10,7 +10,7 @@ from wmdistill.scene.pool import Pool, pool_around
 from wmdistill.scene.scene import HORIZON, PRESENT, Scene
 from wmdistill.sim.drivers import PolicyDriver
 from wmdistill.sim.protocols import Policy, Traffic
-from wmdistill.sim.rollout import rollout, start_episode
+from wmdistill.sim.rollout import rollout_worlds, start_episode
 from wmdistill.sim.traffic import ConstantVelocity
 
 
@@ -25,7 +25,7 @@ def simulate_scene(
     traffic = ConstantVelocity() if world is None else LearnedTraffic(world, None)
     present = np.flatnonzero(scene.tracks.valid[:, PRESENT])
     steps = jax.device_get(_drive(pool, policy, traffic, jax.random.key(seed)))
-    agents = jax.tree.map(lambda field: field[0].T[present], steps)
+    agents = jax.tree.map(lambda field: field.T[present], steps)
     return {
         "track_id": scene.tracks.id[present],
         "x": agents.x.astype(np.float64) + scene.origin[0],
@@ -38,5 +38,4 @@ def simulate_scene(
 def _drive(pool: Pool, policy: Policy, traffic: Traffic, key: Array) -> Agents:
     episode = start_episode(pool, jnp.array([0]), jnp.array(PRESENT))
     parts = pool.roads, episode, PolicyDriver(policy), traffic
-    agents: Agents = rollout(*parts, HORIZON, key, lambda _, step: ((), step.after.agents))
-    return agents
+    return rollout_worlds(*parts, HORIZON, key).agents

@@ -19,8 +19,8 @@ from wmdistill.scene.pool import Roads
 from wmdistill.sim.anchors import logged_anchor, no_anchor
 from wmdistill.sim.drivers import follow_ground
 from wmdistill.sim.observation import Observation, observe, remoteness
-from wmdistill.sim.protocols import PLAN_STEPS, Anchor, Episode, Target, Teacher, TrafficInput
-from wmdistill.sim.traffic import ConstantVelocity, LogReplay
+from wmdistill.sim.protocols import PLAN_STEPS, Anchor, Episode, Target, TrafficInput
+from wmdistill.sim.traffic import background
 
 ANCHOR_STEPS = 25  # How far ahead a receding anchor lies, unless it is set otherwise.
 
@@ -31,8 +31,12 @@ class WorldModel(struct.PyTreeNode):
     params: Any = struct.field(repr=False)
     config: NetworkConfig = struct.field(pytree_node=False)
 
-    def plan(self, observation: Observation, anchor: Anchor) -> Target:
+    def plan(self, observation: Observation, anchor: Anchor, key: Array | None = None) -> Target:
+        """The most probable hypothesis; or with a key, one that is drawn by its weight."""
         hypotheses: Any = Planner(self.config).apply({"params": self.params}, observation, anchor)
+        if key is not None:
+            noise = jax.random.gumbel(key, hypotheses.logit.shape)
+            hypotheses = hypotheses._replace(logit=hypotheses.logit + noise)
         return unflatten(hypotheses.most_probable())
 
 
@@ -53,6 +57,7 @@ class _Legs(NamedTuple):
     elapsed: Array
     shift_x: Array
     shift_y: Array
+    key: Array  # The same throughout, so that an agent that draws its plans keeps its temper.
 
 
 class LearnedTraffic(struct.PyTreeNode):
@@ -62,22 +67,22 @@ class LearnedTraffic(struct.PyTreeNode):
     future: they plan without goals, the others keep their velocity, and signals hold.
     """
 
-    model: Teacher
+    model: WorldModel
     log: Log | None
     config: TrafficConfig = struct.field(pytree_node=False, default=TrafficConfig())
+    draws: bool = struct.field(pytree_node=False, default=False)  # Or takes the likeliest plans.
     period = int(PLAN_STEPS[0])
 
     def init(self, roads: Roads, episode: Episode, key: Array) -> _Legs:
         agents = episode.world.agents
         slots = jnp.arange(min(self.config.nearest + self.config.approaching, len(agents.x)))
         idle, no_shift = agents.take(slots), jnp.zeros_like(agents.x)
-        return _Legs(slots, slots < 0, idle, idle, jnp.array(0), no_shift, no_shift)
+        return _Legs(slots, slots < 0, idle, idle, jnp.array(0), no_shift, no_shift, key)
 
     def step(self, carry: _Legs, inputs: TrafficInput, key: Array) -> tuple[_Legs, World]:
         legs = jax.lax.cond(inputs.replan, lambda: self._replan(carry, inputs), lambda: carry)
         legs = legs._replace(elapsed=legs.elapsed + 1)
-        background = ConstantVelocity() if self.log is None else LogReplay(self.log)
-        _, world = background.step((), inputs, key)
+        world = background(self.log, inputs, key)
         # An agent that is let go replays its log from where it was left, without a jump.
         agents = world.agents._replace(
             x=world.agents.x + legs.shift_x, y=world.agents.y + legs.shift_y
@@ -102,7 +107,8 @@ class LearnedTraffic(struct.PyTreeNode):
                 ahead = self.config.anchor_steps
                 anchor = logged_anchor(self.log, inputs.scene, agent, inputs.step, ahead, state)
             observation = observe(inputs.roads, inputs.scene, inputs.world, agent)
-            plan = self.model.plan(observation, anchor).plan
+            key = jax.random.fold_in(legs.key, agent) if self.draws else None
+            plan = self.model.plan(observation, anchor, key).plan
             x, y = geometry.to_world(state, plan.x[0], plan.y[0])
             turn = jnp.cos(plan.heading[0]), jnp.sin(plan.heading[0])
             cos, sin = geometry.rotate(*turn, state.cos, state.sin)
@@ -117,6 +123,8 @@ class LearnedTraffic(struct.PyTreeNode):
     def _choose(self, inputs: TrafficInput, count: int) -> tuple[Array, Array]:
         agents = inputs.world.agents
         free = agents.valid & ~inputs.driven
+        if count == len(free):
+            return jnp.arange(count), free
         distance, rank = remoteness(agents.take(inputs.cars[:, None]), agents)
         distance = jnp.where(free, distance.min(axis=0), jnp.inf)
         _, nearest = jax.lax.top_k(-distance, min(self.config.nearest, count))

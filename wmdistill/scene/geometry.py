@@ -49,7 +49,13 @@ def norm(x: Array, y: Array) -> Array:
     return jnp.sqrt(x * x + y * y + 1e-12)
 
 
-def box_separation(a: Agents, b: Agents) -> Array:
+def corners(box: Any) -> list[tuple[Array, Array]]:
+    """Of anything with a pose, a length and a width."""
+    signs = (1, 1), (1, -1), (-1, -1), (-1, 1)
+    return [to_world(box, ahead * box.length / 2, left * box.width / 2) for ahead, left in signs]
+
+
+def box_separation(a: Any, b: Any) -> Array:
     """The widest gap along any of the four box axes: negative exactly when the boxes overlap."""
     cos, sin = map(abs, vector_to_local(a, b.cos, b.sin))
 

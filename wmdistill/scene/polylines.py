@@ -49,6 +49,16 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
 
 
+def runs(feature: np.ndarray, size: int) -> np.ndarray:
+    """Positions [N, size] of consecutive segments of one feature. A short run repeats its last."""
+    _, first, counts = np.unique(feature, return_index=True, return_counts=True)
+    each = -(-counts // size)
+    start = np.repeat(first, each) + size * ranges(np.zeros_like(each), each)
+    return np.minimum(
+        start[:, None] + np.arange(size), np.repeat(first + counts - 1, each)[:, None]
+    )
+
+
 def project(points: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, ...]:
     """The fraction along each segment that is nearest to its point, and the distance there."""
     chord, offset = end - start, points - start

@@ -24,13 +24,8 @@ def edge_segments(road_map: RoadMap) -> polylines.Segments:
 def index_edges(road_map: RoadMap, box_radius: float) -> tuple[np.ndarray, SceneGrid]:
     """Runs of edge points [N, 3, run + 1], and a grid for boxes of up to `box_radius`."""
     segments = edge_segments(road_map)
-    _, first, counts = np.unique(segments.feature, return_index=True, return_counts=True)
-    runs = -(-counts // _RUN)
-    run_start = np.repeat(first, runs) + _RUN * polylines.ranges(np.zeros_like(runs), runs)
-    # A short run repeats its last point.
-    last = np.repeat(first + counts - 1, runs)
-    members = np.minimum(run_start[:, None] + np.arange(_RUN), last[:, None])
-    points = np.concatenate([segments.start[run_start, None], segments.end[members]], axis=1)
+    members = polylines.runs(segments.feature, _RUN)
+    points = np.concatenate([segments.start[members[:, :1]], segments.end[members]], axis=1)
     centres = points[:, _RUN // 2, :2]
     run_radius = polylines.planar_length(points[..., :2] - centres[:, None]).max(initial=0)
     return points.transpose(0, 2, 1), grid_within(centres, box_radius + run_radius)

@@ -13,6 +13,7 @@ import numpy as np
 STEPS = 91
 PRESENT = 10
 HORIZON = STEPS - PRESENT - 1
+FUTURE = slice(PRESENT + 1, None)
 DT = 0.1
 
 

@@ -9,14 +9,16 @@ from flax import struct
 
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.car_following import Temper
-from wmdistill.scene.log import World
-from wmdistill.scene.pool import Pool, Roads
+from wmdistill.scene.log import Log, World
+from wmdistill.scene.pool import Cars, Pool, Roads
+from wmdistill.scene.ragged import Rows
 from wmdistill.scene.routes import Route
 from wmdistill.scene.scene import SignalState
 from wmdistill.sim import vehicle
 from wmdistill.sim.drivers import follow_ground
 from wmdistill.sim.observation import ROUTE_STATIONS, SIGHT, Observation, RouteAhead, observe
 from wmdistill.sim.protocols import Episode, TrafficInput
+from wmdistill.sim.traffic import background
 from wmdistill.sim.vehicle import Action
 
 _TEMPER = Temper()
@@ -79,16 +81,23 @@ class _Fleet(NamedTuple):
 class IdmTraffic(struct.PyTreeNode):
     """A `Traffic`. Each moving vehicle follows its route from the moment that it is on it.
 
-    The log says who is there, and moves everyone else: walkers, and vehicles off the lanes.
+    The log says who is there, and moves everyone else: walkers, and vehicles off the lanes. Without
+    one, those keep their velocity.
     """
 
-    pool: Pool
+    cars: Cars
+    car_rows: Rows
+    log: Log | None
     period = 1
 
+    @classmethod
+    def among_logged(cls, pool: Pool) -> "IdmTraffic":
+        return cls(pool.cars, pool.car_rows, pool.log)
+
     def init(self, roads: Roads, episode: Episode, key: Array) -> _Fleet:
-        rows = self.pool.car_rows
+        rows = self.car_rows
         places = rows.start[episode.scene] + jnp.arange(rows.width)
-        cars = jax.tree.map(lambda field: field[places], self.pool.cars)
+        cars = jax.tree.map(lambda field: field[places], self.cars)
         agents = jnp.where(rows.mask(episode.scene), cars.agent, len(episode.world.agents.x))
         return _Fleet(agents, cars.route, jnp.zeros(rows.width, bool))
 
@@ -104,7 +113,7 @@ class IdmTraffic(struct.PyTreeNode):
             return moved, car.valid & (taken_over | on_route)
 
         moved, taken_over = jax.vmap(move)(*carry)
-        world = self.pool.log.world(inputs.scene, inputs.step + 1)
+        world = background(self.log, inputs, key)
         logged = world.agents.take(carry.agents)
         moved = moved.where(taken_over & logged.valid, logged)
         world = world._replace(agents=world.agents.put(carry.agents, moved))

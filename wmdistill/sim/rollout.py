@@ -32,11 +32,14 @@ class Transition(NamedTuple):
 Recorder = Callable[[Any, Transition], tuple[Any, Any]]
 
 
-def start_episode(pool: Pool, cars: Array, step: Array) -> Episode:
-    """The logged state at `step`, with `cars` [N] of the pool, all of one scene, to be driven."""
+def start_episode(pool: Pool, cars: Array, step: Array, scene: Array | None = None) -> Episode:
+    """The logged state at `step`, with `cars` [N] of the pool, all of one scene, to be driven.
+
+    With no cars, `scene` says which.
+    """
     chex.assert_rank([cars, step], [1, 0])
     chosen = jax.tree.map(lambda field: field[cars], pool.cars)
-    scene, steps = chosen.scene[0], step + jnp.arange(-PRESENT, 1)
+    scene, steps = chosen.scene[0] if scene is None else scene, step + jnp.arange(-PRESENT, 1)
     history = jax.vmap(pool.log.world, (None, 0))(scene, steps)
     agents = history.agents._replace(valid=history.agents.valid & (steps >= 0)[:, None])
     return Episode(scene, step, history._replace(agents=agents), chosen.agent, chosen.route)
@@ -70,6 +73,37 @@ def rollout(
 
     `memory` is the recorder's first, the same for each car.
     """
+    kept, _ = _run(roads, episode, driver, traffic, steps, key, record, memory)
+    return jax.tree.map(lambda field: jnp.swapaxes(field, 0, 1), kept)
+
+
+def rollout_worlds(
+    roads: Roads, episode: Episode, driver: Driver | None, traffic: Traffic, steps: int, key: Array
+) -> World:
+    """The world after each step. An episode with no driven car needs no driver."""
+    parts = roads, episode, driver or _Nobody(), traffic
+    return _run(*parts, steps, key, lambda *_: ((), ()), ())[1]
+
+
+class _Nobody:
+    def init(self, car: Agents, key: Array) -> Any:
+        return ()
+
+    def step(self, carry: Any, seat: Seat, key: Array) -> tuple[Any, Agents]:
+        return carry, seat.car
+
+
+def _run(
+    roads: Roads,
+    episode: Episode,
+    driver: Driver,
+    traffic: Traffic,
+    steps: int,
+    key: Array,
+    record: Recorder,
+    memory: Any,
+) -> tuple[Any, World]:
+    """The compiler drops whichever of the two results is not used."""
     start, driven, count = episode.world, episode.driven, len(episode.driven)
     driver_key, traffic_key, step_key = jax.random.split(key, 3)
 
@@ -95,7 +129,7 @@ def rollout(
         memories, kept = jax.vmap(
             lambda own, s, route, car: record(own, Transition(seat(*s), route, world, after, car))
         )(memories, seats, episode.routes, moved)
-        return (after, driver_carry, traffic_carry, memories), kept
+        return (after, driver_carry, traffic_carry, memories), (kept, after)
 
     carry = (
         start,
@@ -103,5 +137,4 @@ def rollout(
         traffic.init(roads, episode, traffic_key),
         jax.vmap(lambda: memory, axis_size=count)(),
     )
-    _, kept = jax.lax.scan(tick, carry, jnp.arange(steps))
-    return jax.tree.map(lambda field: jnp.swapaxes(field, 0, 1), kept)
+    return jax.lax.scan(tick, carry, jnp.arange(steps))[1]

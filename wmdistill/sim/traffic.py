@@ -34,3 +34,8 @@ class ConstantVelocity(struct.PyTreeNode):
         agents = inputs.world.agents
         moved = agents._replace(x=agents.x + agents.vx * DT, y=agents.y + agents.vy * DT)
         return carry, inputs.world._replace(agents=with_rates(agents, moved))
+
+
+def background(log: Log | None, inputs: TrafficInput, key: Array) -> World:
+    """Where a model leaves the agents that it does not move: replayed, or else coasting."""
+    return (ConstantVelocity() if log is None else LogReplay(log)).step((), inputs, key)[1]

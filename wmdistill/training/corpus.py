@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from wmdistill import cluster
+from wmdistill.data.indexing import POOL_SCENES
 from wmdistill.data.loading import Data, generated_data
 from wmdistill.errors import InputError
-from wmdistill.evaluation.benchmark import POOL_SCENES, Course, courses
+from wmdistill.evaluation.benchmark import Course, courses
 from wmdistill.scene.episodes import is_episode
 from wmdistill.training.experiment import DataConfig
 from wmdistill.training.feed import Source, hold_out

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from wmdistill.data.generated.drivers import DriverHabits
+from wmdistill.data.indexing import POOL_SCENES
 from wmdistill.data.loading import GENERATED_SCENES
 from wmdistill.errors import InputError
-from wmdistill.evaluation.benchmark import POOL_SCENES
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.settings import bounded
 from wmdistill.sharding import MachineConfig

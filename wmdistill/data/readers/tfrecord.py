@@ -1,6 +1,7 @@
 """Reads TFRecord files, plain or gzip, and checks every checksum."""
 
 import gzip
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ class Record(NamedTuple):
     place: str  # File and position, for messages.
     file_offset: int  # How much of the file on disk has been read, for progress.
     fault: str | None = None  # Why the payload cannot be used.
+    payload_offset: int | None = None  # In the file, unless that is compressed.
 
 
 def masked_crc(data: bytes) -> int:
@@ -40,7 +42,10 @@ def _decompressed(file: BinaryIO) -> BinaryIO | gzip.GzipFile:
     return gzip.GzipFile(fileobj=file) if compressed else file
 
 
-def looks_like_one(path: Path) -> bool:
+def is_shard(path: Path) -> bool:
+    # A file that is named like one must be one: a damaged shard is never passed over.
+    if re.search(r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$", path.name):
+        return True
     with path.open("rb") as file:
         try:
             return _is_header(_decompressed(file).read(_HEADER.size))
@@ -69,7 +74,8 @@ def read_records(path: Path) -> Iterator[Record]:
                 raise InputError(f"{place} is cut off: {len(payload)} of {length} bytes are there")
             sound = _FOOTER.unpack(footer)[0] == masked_crc(payload)
             fault = None if sound else "is corrupt: its checksum does not match"
-            yield Record(payload, place, file.tell(), fault)
+            offset = file.tell() - _FOOTER.size - length if stream is file else None
+            yield Record(payload, place, file.tell(), fault, offset)
             number += 1
 
 

@@ -75,13 +75,23 @@ def _table(messages: Iterable[bytes], kind: Any, fields: Sequence[str]) -> np.nd
     return table
 
 
-def _tracks(scenario: Any, steps: int) -> tuple[Tracks, np.ndarray]:
-    check_size("agents", len(scenario.tracks), MAX_AGENTS)
-    for track in scenario.tracks:
+def map_points(encoded: Iterable[bytes]) -> np.ndarray:
+    """[N, 3] float64"""
+    return _table(encoded, MapPoints, _XYZ)
+
+
+def track_states(tracks: Sequence[Any], steps: int) -> np.ndarray:
+    """[A, steps, 10] as stored: x, y, z, heading, vx, vy, length, width, height, valid."""
+    check_size("agents", len(tracks), MAX_AGENTS)
+    for track in tracks:
         if len(track.states) != steps:
             raise InputError(f"track {track.id} has {len(track.states)} states, not {steps}")
-    encoded = itertools.chain.from_iterable(track.states[:] for track in scenario.tracks)
-    states = _table(encoded, ObjectStates, _STATE).reshape(-1, steps, len(_STATE))
+    encoded = itertools.chain.from_iterable(track.states[:] for track in tracks)
+    return _table(encoded, ObjectStates, _STATE).reshape(-1, steps, len(_STATE))
+
+
+def _tracks(scenario: Any, steps: int) -> tuple[Tracks, np.ndarray]:
+    states = track_states(scenario.tracks, steps)
     states = np.pad(states, ((0, 0), (0, STEPS - steps), (0, 0)))
     valid = states[..., -1] > 0
     if not valid[:, PRESENT].any():
@@ -140,7 +150,7 @@ def _road_map(map_features: Iterable[Any], origin: np.ndarray) -> RoadMap:
             [getattr(body, "speed_limit_mph", 0) * _MPH for body in bodies], np.float32
         ),
         offsets=np.cumsum([0, *(len(body.points) for body in bodies)], dtype=np.int32),
-        points=(_table(encoded, MapPoints, _XYZ) - origin).astype(np.float32),
+        points=(map_points(encoded) - origin).astype(np.float32),
         successors=np.array(sorted(successors), np.int32).reshape(-1, 2),
         neighbours=np.array(neighbours, np.int32).reshape(-1, 7),
         stop_sign_lanes=np.array(stop_sign_lanes, np.int32).reshape(-1, 2),
@@ -164,6 +174,6 @@ def _signals(dynamic_map_states: Sequence[Any], road_map: RoadMap, origin: np.nd
     row_of = {feature_id: row for row, feature_id in enumerate(road_map.id.tolist())}
     return Signals(
         lane=np.array([row_of.get(lane, -1) for lane in states], np.int32),
-        stop_point=(_table(stop_points, MapPoints, _XYZ) - origin).astype(np.float32),
+        stop_point=(map_points(stop_points) - origin).astype(np.float32),
         state=np.array(list(states.values()), np.int32).reshape(-1, STEPS),
     )

@@ -1,9 +1,10 @@
-"""What a scene keeps of Waymo's `Scenario` and of tf.Example, declared without generated code."""
+"""What is used of Waymo's messages and of tf.Example, declared without generated code."""
 
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+_POSE = ("2 center_x", "3 center_y", "4 center_z", "5 heading")
 # Each field is "number name type"; `[]` marks a repeated one. Enums are read as plain integers.
 # States and points are kept as bytes, to be decoded many at a time.
 _MESSAGES = {
@@ -64,6 +65,27 @@ _MESSAGES = {
     "Line": ("1 type int32", "2 points bytes[]"),
     "StopSign": ("1 lane int64[]", "2 points bytes[]"),
     "Polygon": ("1 points bytes[]",),
+    "ScenarioName": ("5 scenario_id bytes",),
+    "RolloutsName": ("1 scenario_id bytes",),
+    "ScenarioRollouts": ("2 joint_scenes JointScene[]",),
+    "JointScene": ("1 simulated_trajectories Trajectory[]",),
+    "Trajectory": (*(f"{field} float[]" for field in _POSE), "6 object_id int32"),
+    "Submission": (
+        "1 scenario_rollouts PackedRollouts[]",
+        "2 submission_type int32",
+        "3 account_name string",
+        "4 unique_method_name string",
+        "5 authors string[]",
+        "9 uses_lidar_data bool",
+        "10 uses_camera_data bool",
+        "11 uses_public_model_pretraining bool",
+        "12 num_model_parameters string",
+        "14 acknowledge_complies_with_closed_loop_requirement bool",
+    ),
+    # For writing: a packed list of floats is the bytes of its array.
+    "PackedRollouts": ("1 scenario_id string", "2 joint_scenes PackedScene[]"),
+    "PackedScene": ("1 simulated_trajectories PackedTrajectory[]",),
+    "PackedTrajectory": (*(f"{field} bytes" for field in _POSE), "6 object_id int32"),
     "Example": ("1 features Features",),
     "Features": ("1 feature FeatureEntry[]",),
     "FeatureEntry": ("1 key bytes", "2 value Feature"),
@@ -94,3 +116,5 @@ def _classes(*names: str) -> list[Any]:
 
 Scenario, Example = _classes("Scenario", "Example")
 ObjectStates, MapPoints = _classes("ObjectStates", "MapPoints")
+ScenarioName, RolloutsName = _classes("ScenarioName", "RolloutsName")
+ScenarioRollouts, Submission = _classes("ScenarioRollouts", "Submission")
