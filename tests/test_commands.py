@@ -36,6 +36,9 @@ from wmdistill.training.experiment import load_experiment, named_experiments
         ("evaluate --policy=log --split=dev --output=out", "no split 'dev'"),
         ("evaluate --policy=log --suite=lanes --output=out", "--policy=log"),
         ("study --name=drift --data=logs --workdir=out", "--data"),
+        ("simulate --traffic=imd --output=out", "--traffic=imd"),
+        ("score --scenarios=. --submission=absent --output=out", "absent does not exist"),
+        ("score --scenarios=. --submission=. --output=out", "no submission shards"),
         ("bench --data=absent --output=out", "absent does not exist"),
         ("render --scene=absent --split=validation --output=out.gif", "out.gif"),
     ],
@@ -102,5 +105,11 @@ def test_bench_writes_every_figure_without_tfds_or_grain(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     figures = json.loads((tmp_path / "speeds.json").read_text())
-    rates = ("sim_steps_per_s", "distill_steps_per_s", "distill_world_steps_per_s")
+    rates = (
+        "sim_steps_per_s",
+        "distill_steps_per_s",
+        "distill_world_steps_per_s",
+        "simulate_steps_per_s",
+        "score_scenes_per_s",
+    )
     assert all(figures[name] > 0 for name in ("matmul_gflops", *rates))

@@ -30,7 +30,7 @@ def with_scrambled_future(scene):
 
     names = "position", "velocity", "size"
     tracks = scene.tracks._replace(**{n: scrambled(getattr(scene.tracks, n)) for n in names})
-    tracks = tracks._replace(heading=tracks.heading + 0.3 * (np.arange(91) > PRESENT))
+    tracks = tracks._replace(heading=tracks.heading + np.float32(0.3) * (np.arange(91) > PRESENT))
     signals = scene.signals._replace(state=scrambled(scene.signals.state))
     return scene._replace(tracks=tracks, signals=signals)
 

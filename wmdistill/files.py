@@ -35,6 +35,11 @@ def locate(path: PathLike) -> epath.Path:
     return epath.Path(path)
 
 
+def absolute(path: PathLike) -> epath.Path:
+    # epath would resolve a bucket's name as a folder on the disk.
+    return locate(path if in_bucket(path) else local(path).resolve())
+
+
 def local(path: PathLike) -> Path:
     if "://" in os.fspath(path):
         raise InputError(f"{path}: this must be a path on a disk")
@@ -56,17 +61,17 @@ def below(source: Path) -> list[Path]:
     return [source / name for name in names if not (source / name).is_dir()]
 
 
-def require_unused(directory: PathLike, replaceable: Collection[str] = ()) -> None:
-    directory = locate(directory)
+def require_unused(place: PathLike, replaceable: Collection[str] = ()) -> None:
+    directory = locate(place)
     names = (p.name for p in entries(directory) if not p.name.startswith(_DRAFT))
     is_file = directory.exists() and not directory.is_dir()
     if is_file or any(name not in replaceable for name in names):
         raise InputError(f"{directory} already exists: remove it, or choose another output")
 
 
-def require_writable(path: PathLike, directory: bool) -> None:
+def require_writable(place: PathLike, directory: bool) -> None:
     """Fails before the work whose result is to go to `path`, not after it."""
-    path = locate(path)
+    path = locate(place)
     if path.exists() and path.is_dir() != directory:
         raise InputError(f"{path} exists and is not a {'folder' if directory else 'file'}")
     if in_bucket(path):
@@ -85,7 +90,7 @@ def staged(path: PathLike) -> Iterator[Path]:
     """Yields where to write a file or a folder, which becomes `path` if the block succeeds."""
     near = None if in_bucket(path) else _nearest_folder(local(path).resolve())
     with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=near) as room:
-        draft = Path(room) / (locate(path).resolve().name or "root")
+        draft = Path(room) / (absolute(path).name or "root")
         yield draft
         if near is None:
             _upload(draft, locate(path))

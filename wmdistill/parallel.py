@@ -27,8 +27,9 @@ def ordered_map(
 
 
 def serve_parent(parent: int) -> None:
-    """Makes a worker process leave Ctrl-C to its parent, and end when its parent is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Makes a worker process leave signals to its parent, and end when its parent is killed."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -4,6 +4,7 @@ python official_scorer.py SCENARIO_MESSAGE ROLLOUTS_MESSAGE
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ challenge = submission_specs.ChallengeType.SIM_AGENTS
 scenario = scenario_pb2.Scenario.FromString(Path(sys.argv[1]).read_bytes())
 rollouts = sim_agents_submission_pb2.ScenarioRollouts.FromString(Path(sys.argv[2]).read_bytes())
 submission_specs.validate_scenario_rollouts(rollouts, scenario, challenge)
+os.chdir(Path(metrics.__file__).parents[3])  # It opens its settings by a relative path.
 config, start = metrics.load_metrics_config(challenge), time.process_time()
 result = metrics.compute_scenario_metrics_for_bundle(config, scenario, rollouts, challenge)
 fields = {field.name: getattr(result, field.name) for field in result.DESCRIPTOR.fields}

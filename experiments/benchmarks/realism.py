@@ -35,7 +35,7 @@ def _official(message: Any, entry: Entry) -> dict[str, Any]:
         paths = Path(room) / "scenario", Path(room) / "rollouts"
         paths[0].write_bytes(message.SerializeToString())
         paths[1].write_bytes(entry.payload)
-        line = [_OFFICIAL.value, Path(__file__).with_name("official_scorer.py"), *paths]
+        line = [Path(_OFFICIAL.value), Path(__file__).with_name("official_scorer.py"), *paths]
         return dict(json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout))
 
 

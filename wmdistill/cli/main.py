@@ -64,8 +64,8 @@ def run(arguments: list[str]) -> int:
         extra = _parse(given, rest, takes_settings=name in _CONFIGURABLE)
     except flags.Error as error:
         return _fail(program, str(error), 2)
-    # The libraries' warnings are about their own insides.
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    # The libraries' warnings are about their own insides, and their errors are raised as well.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
     interrupted = "interrupted" + ("; run the same command to go on" if name in _RESUMABLE else "")
     try:
         with stopping.watched(program, interrupted) if name in _WATCHED else nullcontext():

@@ -23,7 +23,7 @@ from wmdistill.scene import ragged
 from wmdistill.scene.agents import Array
 from wmdistill.scene.log import MIN_AGENT_SLOTS
 from wmdistill.scene.pool import IndexedScene, Pool, index_scene
-from wmdistill.scene.scene import FUTURE, HORIZON, PRESENT, STEPS, AgentKind, Scene, Tracks
+from wmdistill.scene.scene import FUTURE, HORIZON, PRESENT, STEPS, AgentKind, Scene, Signals, Tracks
 from wmdistill.sim.idm import IdmTraffic
 from wmdistill.sim.protocols import Traffic
 from wmdistill.sim.rollout import rollout_worlds, start_episode
@@ -68,7 +68,7 @@ def _indexed_past(scene: Scene, routes: bool) -> IndexedScene:
     tracks, signals = Tracks(*map(past, scene.tracks)), scene.signals
     seen = signals.state[:, known].any(axis=1)
     held = signals.state[seen][:, np.minimum(np.arange(STEPS), PRESENT)]
-    signals = signals._make([signals.lane[seen], signals.stop_point[seen], held])
+    signals = Signals(signals.lane[seen], signals.stop_point[seen], held)
     cars = np.flatnonzero((tracks.kind == AgentKind.VEHICLE) & routes)
     return index_scene(scene._replace(tracks=tracks, signals=signals, track_names=()), cars)
 

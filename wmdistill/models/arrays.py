@@ -24,7 +24,7 @@ def _checkpointer(alone: bool) -> ocp.Checkpointer:
 def write_arrays(path: files.PathLike, tree: Any, alone: bool) -> None:
     """Unless it is `alone`, every process calls this, and writes its own devices' shares."""
     with files.writing(str(path)), _checkpointer(alone) as checkpointer:
-        checkpointer.save(files.locate(path).resolve(), args=ocp.args.StandardSave(tree))
+        checkpointer.save(files.absolute(path), args=ocp.args.StandardSave(tree))
 
 
 def read_arrays(path: epath.Path, like: Any) -> Any:
@@ -32,7 +32,7 @@ def read_arrays(path: epath.Path, like: Any) -> Any:
     blank = jax.tree.map(lambda a: np.broadcast_to(np.zeros((), a.dtype), a.shape), like)
     try:
         with _checkpointer(alone=True) as checkpointer:
-            return checkpointer.restore(path.resolve(), args=ocp.args.StandardRestore(blank))
+            return checkpointer.restore(files.absolute(path), args=ocp.args.StandardRestore(blank))
     # Orbax reports a failed read as a bare Exception.
     except Exception as error:
         raise DamageError(f"{path} is damaged: {str(error)[:200]}") from None

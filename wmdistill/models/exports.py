@@ -46,8 +46,8 @@ def save_export(path: files.PathLike, model: Model, **provenance: Any) -> None:
         files.write_json(draft / files.MANIFEST, manifest)
 
 
-def load_export(path: files.PathLike) -> Model:
-    path = files.locate(path)
+def load_export(place: files.PathLike) -> Model:
+    path = files.locate(place)
     if not (path / files.MANIFEST).exists():
         near = files.entries(path) + files.entries(path / "export")
         inside = [str(folder) for folder in near if (folder / files.MANIFEST).exists()]

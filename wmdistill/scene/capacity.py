@@ -55,7 +55,7 @@ def padded(pool: Any, extents: Extents, pad_array: Callable[..., Any] = np.pad) 
         )
 
     leaves, structure = jax.tree.flatten(pool)
-    longer = structure.unflatten(map(pad, leaves, _joined_axes(pool), extents.lengths))
+    longer = jax.tree.unflatten(structure, map(pad, leaves, _joined_axes(pool), extents.lengths))
     widths = iter(extents.widths.tolist())
     return jax.tree.map(
         lambda node: node.replace(width=next(widths)) if _is_rows(node) else node,

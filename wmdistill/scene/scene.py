@@ -96,7 +96,7 @@ class RoadMap(NamedTuple):
     neighbours: np.ndarray
     stop_sign_lanes: np.ndarray  # [., 2] int32: a stop sign, and a lane that it governs
 
-    def polyline(self, feature: int) -> np.ndarray:
+    def polyline(self, feature: int | np.integer) -> np.ndarray:
         return self.points[self.offsets[feature] : self.offsets[feature + 1]]
 
 

@@ -14,13 +14,17 @@ from jax.sharding import Mesh
 from wmdistill import sharding
 from wmdistill.data.indexing import index_scenes
 from wmdistill.data.loading import Data
+from wmdistill.data.submissions import ROLLOUTS
 from wmdistill.errors import InputError
 from wmdistill.evaluation.driving import find_episodes, run_episodes
+from wmdistill.evaluation.realism.scoring import score_scene
+from wmdistill.evaluation.sim_agents import simulate_rollouts
 from wmdistill.models.planner import initial_params, params_maker
 from wmdistill.models.student import Student
 from wmdistill.models.world_model import WorldModel
 from wmdistill.scene.agents import Array
-from wmdistill.scene.scene import HORIZON
+from wmdistill.scene.episodes import is_episode
+from wmdistill.scene.scene import HORIZON, PRESENT, FeatureKind
 from wmdistill.sim.drivers import PolicyDriver
 from wmdistill.sim.idm import IdmTraffic, idm_action
 from wmdistill.sim.observation import Observation
@@ -35,6 +39,7 @@ from wmdistill.training.world_fitting import WorldFitting
 
 _MATRIX = 2048
 _SCENES = 512
+_REALISM_SCENES, _EVALUATED = 4, 4
 _EPISODES_PER_DEVICE = 256
 
 
@@ -101,6 +106,13 @@ def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, 
         objective = Distillation(part.network, part.loss, teacher, teacher, settings)
         return training(objective, part.optimiser)
 
+    few = [split[at] for at in range(min(len(split), _REALISM_SCENES))]
+    agent_steps = ROLLOUTS * HORIZON * sum(scene.tracks.valid[:, PRESENT].sum() for scene in few)
+    scorable = [
+        (scene, rollouts, 2025, scene.tracks.id[is_episode(scene.tracks)][:_EVALUATED])
+        for scene, (_, rollouts) in zip(few, simulate_rollouts(few, "constant"), strict=True)
+        if is_episode(scene.tracks).any() and FeatureKind.ROAD_EDGE in scene.road_map.kind
+    ]
     fitting = WorldFitting(network, config.world_model.loss, config.fitting)
     cloning = Cloning(part.network, part.loss, config.cloning)
     return {
@@ -112,6 +124,8 @@ def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, 
         "distill_world_steps_per_s": distilling("world_model"),
         "clone_examples_per_s": training(cloning, part.optimiser),
         "fit_examples_per_s": training(fitting, config.world_model.optimiser),
+        "simulate_steps_per_s": rate(agent_steps, lambda: list(simulate_rollouts(few, teacher))),
+        "score_scenes_per_s": rate(len(scorable), lambda: [score_scene(*job) for job in scorable]),
         "index_scenes_per_s": round(indexing, 1),
         "student_parameters": sum(leaf.size for leaf in jax.tree.leaves(student.params)),
         "scenes": len(scenes),

@@ -131,8 +131,9 @@ class Learner:
         with jax.named_scope("collect"):
             examples, keys, collected = jax.vmap(collect, out_axes=(1, 1, 0))(entries)
         with jax.named_scope("update"):
-            learn = functools.partial(self._update, specs, objective)
-            state, (learned, finite_loss, norms) = jax.lax.scan(learn, state, (examples, keys))
+            learn: Any = functools.partial(self._update, specs, objective)
+            scanned: Any = jax.lax.scan(learn, state, (examples, keys))
+        state, (learned, finite_loss, norms) = scanned
         faults = (~finite_loss).sum(axis=1) + ~jnp.isfinite(norms)
         # A fault in earlier parameters shows in the next loss.
         faults = faults.at[-1].add(~jnp.isfinite(optax.tree.norm(state.params)))
@@ -187,7 +188,7 @@ def _gathered(shares: Any, specs: Any) -> Any:
 def _reduced(gradients: Any, specs: Any) -> tuple[Any, Array]:
     """This device's share of the sum over all devices, and the norm of the whole sum."""
     leaves, structure = jax.tree.flatten(gradients)
-    axes = [len(spec) - 1 for spec in structure.flatten_up_to(specs)]
+    axes = [len(spec) - 1 for spec in jax.tree.leaves(specs)]
     whole = jax.lax.psum({n: g for n, g in enumerate(leaves) if axes[n] < 0}, BATCH)
     shares = {
         n: jax.lax.psum_scatter(g, FSDP, scatter_dimension=axes[n], tiled=True)
@@ -199,7 +200,7 @@ def _reduced(gradients: Any, specs: Any) -> tuple[Any, Array]:
         shares = jax.lax.psum(shares, DATA)
         squared += jax.lax.psum(optax.tree.norm(shares, squared=True), FSDP)
     summed = whole | shares
-    return structure.unflatten(summed[n] for n in range(len(leaves))), jnp.sqrt(squared)
+    return jax.tree.unflatten(structure, [summed[n] for n in sorted(summed)]), jnp.sqrt(squared)
 
 
 @functools.cache
