@@ -27,7 +27,7 @@ from wmdistill.training.experiment import load_experiment, named_experiments
         ("train --experiment=smoke --workdir=out --data_weights=1", "--data_weights"),
         ("train --experiment=smoke --workdir=out --processes=2", "--coordinator"),
         ("train --experiment=smoke --workdir=out --config.machine.fsdp=7", "must divide"),
-        ("train --experiment=smoke --workdir=out --config.machine.remat=2", "true or false"),
+        ("train --experiment=smoke --workdir=out --config.policy.network.remat=2", "true or false"),
         ("train --experiment=smoke --workdir=s3://bucket/out", "on a disk"),
         ("prepare --input=. --output=gs://bucket/out", "on a disk"),
         ("export --workdir=absent --output=out", "absent does not exist"),

@@ -36,20 +36,19 @@ from wmdistill.training.step import Learner, OptimiserConfig
 
 # The clip is low enough to act, so that a wrong norm shows.
 OPTIMISER = OptimiserConfig(steps=10, batch_size=16, gradient_clip=0.1)
-SPLIT = MachineConfig(fsdp=2, shard_from=512, micro_batches=2, remat=True)
+REMAT = dataclasses.replace(TINY, remat=True)
+SPLIT = MachineConfig(fsdp=2, shard_from=512, micro_batches=2)
 
 
 def test_one_device_and_four_with_fsdp_accumulation_and_remat_give_the_same_round():
     teacher, data = untrained(WorldModel), pool_of(generated(5)[1])
     settings = DistillationConfig(rollout_steps=2, traffic="log")
     objective = Distillation(TINY, LossConfig(), teacher, teacher, settings)
-    (one, report), (four, sharded_report) = (
-        fitted(learner, objective, data, student().params)
-        for learner in (
-            Learner(OPTIMISER, sharding.local_mesh(1)),
-            Learner(OPTIMISER, sharding.training_mesh(16, SPLIT), SPLIT),
-        )
+    one, report = fitted(
+        Learner(OPTIMISER, sharding.local_mesh(1)), objective, data, student().params
     )
+    learner = Learner(OPTIMISER, sharding.training_mesh(16, SPLIT), SPLIT)
+    four, sharded_report = fitted(learner, objective.replace(network=REMAT), data, student().params)
     assert_trees_close(one.optimiser, four.optimiser, atol=1e-7, rtol=1e-2)
     assert_trees_close(one.params, four.params, atol=5e-5)
     assert_trees_close(report, sharded_report, atol=1e-4, rtol=1e-3)
@@ -60,9 +59,26 @@ def test_one_device_and_four_with_fsdp_accumulation_and_remat_give_the_same_roun
         assert head["bias"].sharding.is_fully_replicated
 
 
-def test_bfloat16_stays_near_float32_and_keeps_its_outputs_in_float32():
+def observation():
     scene = generated(5)[1]
-    seen = wmdistill.observe_scene(scene, scene.tracks.id[is_episode(scene.tracks)][0])
+    return wmdistill.observe_scene(scene, scene.tracks.id[is_episode(scene.tracks)][0])
+
+
+def test_remat_keeps_less_for_the_backward_pass():
+    seen = observation()
+
+    def kept(network):
+        def plan(params):
+            return student().replace(params=params, config=network).hypotheses(seen).location
+
+        backward = jax.eval_shape(lambda params: jax.vjp(plan, params)[1], student().params)
+        return sum(leaf.shape == (32, TINY.map_width) for leaf in jax.tree.leaves(backward))
+
+    assert kept(REMAT) < kept(TINY)
+
+
+def test_bfloat16_stays_near_float32_and_keeps_its_outputs_in_float32():
+    seen = observation()
     rough = student().replace(config=dataclasses.replace(TINY, dtype="bfloat16"))
     exact, rounded = (jax.jit(model.hypotheses)(seen) for model in (student(), rough))
     assert rounded.location.dtype == np.float32

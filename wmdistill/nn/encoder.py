@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.ad_checkpoint import checkpoint_name
 
 from wmdistill.nn import features
 from wmdistill.nn.attention import RelativeAttention
@@ -16,8 +15,6 @@ from wmdistill.nn.mhp import Likelihood
 from wmdistill.scene.agents import Array
 from wmdistill.settings import bounded
 from wmdistill.sim.observation import Observation
-
-KEPT_UNDER_REMAT = "block_input"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +30,7 @@ class NetworkConfig:
     bottleneck_bits: float = 0.0  # What the encoding may carry in training; 0 for no limit.
     # Of the encoder's products. Weights, inputs, sums, the head and the loss stay in float32.
     dtype: Literal["float32", "bfloat16"] = "float32"
+    remat: bool = False  # Training keeps only each block's input, and computes the rest again.
 
 
 class SceneEncoder(nn.Module):
@@ -46,7 +44,10 @@ class SceneEncoder(nn.Module):
         chex.assert_rank([ego.x, observation.agents.x, observation.pieces.x, goal], [0, 1, 1, 1])
         own = [features.ego_features(ego), features.signal_features(ego, observation.signals), goal]
         dense = functools.partial(nn.Dense, dtype=config.dtype)
-        attention = functools.partial(RelativeAttention, heads=config.heads, dtype=config.dtype)
+        remat: Any = nn.remat if config.remat else lambda part: part
+        attention = functools.partial(
+            remat(RelativeAttention), heads=config.heads, dtype=config.dtype
+        )
         state = dense(config.width, name="own")(jnp.concatenate(own)).astype(jnp.float32)
         query = nn.relu(state)
         agents = attention(config.agent_width, name="agents")(
@@ -60,10 +61,14 @@ class SceneEncoder(nn.Module):
         state += dense(config.width, name="context")(jnp.concatenate([agents, road]))
         if config.bottleneck_bits:
             state = self._bottleneck(state)
-        for _ in range(config.blocks):
-            state = checkpoint_name(state, KEPT_UNDER_REMAT)
-            hidden = nn.relu(dense(config.width * config.expansion)(state))
-            state += dense(config.width, kernel_init=_SMALL)(hidden)
+
+        def block(_: nn.Module, state: Array, number: int) -> Array:
+            hidden = dense(config.width * config.expansion, name=f"Dense_{2 * number}")(state)
+            narrow = dense(config.width, kernel_init=_SMALL, name=f"Dense_{2 * number + 1}")
+            return state + narrow(nn.relu(hidden))
+
+        for number in range(config.blocks):
+            state = remat(functools.partial(block, number=number))(self, state)
         return state
 
     def _bottleneck(self, state: Array) -> Array:

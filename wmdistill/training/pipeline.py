@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -29,6 +30,8 @@ from wmdistill.training.objective import LogObjective
 from wmdistill.training.workdir import Workdir
 from wmdistill.training.world_fitting import WorldFitting
 
+_FREE_TO_CHANGE = re.compile(r"^config\.machine\.|\.remat$")
+
 
 def run_experiment(
     config: Experiment,
@@ -51,7 +54,7 @@ def run_experiment(
     corpus = Corpus(config.data, data, weights, machine.index_workers)
     flat = settings.flatten(config, "config.")
     identity = {
-        **{name: value for name, value in flat.items() if not name.startswith("config.machine.")},
+        **{name: value for name, value in flat.items() if not _FREE_TO_CHANGE.search(name)},
         "seed": seed,
         "data": corpus.identity,
         "init_from": [fingerprint(given[kind]) for kind in sorted(given)],
@@ -89,6 +92,7 @@ def completed(config: Experiment, given: dict[str, Model]) -> Experiment:
     def complete(part: ModelConfig, kind: str, round: int) -> ModelConfig:
         steps = -(-part.optimiser.steps // round) * round
         network = given[kind].config if kind in given else part.network
+        network = dataclasses.replace(network, remat=part.network.remat)
         return ModelConfig(network, dataclasses.replace(part.optimiser, steps=steps), part.loss)
 
     shared_round = math.lcm(LogObjective.updates, config.distillation.rollout_steps)

@@ -13,7 +13,6 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 
 from wmdistill import sharding
-from wmdistill.nn.encoder import KEPT_UNDER_REMAT
 from wmdistill.scene.agents import Array
 from wmdistill.settings import bounded
 from wmdistill.sharding import BATCH, DATA, FSDP, MachineConfig
@@ -163,10 +162,7 @@ class Learner:
             losses, metrics = jax.vmap(objective.loss, (None, 0, 0))(params, *part)
             return losses.sum() / self.config.batch_size, (losses, metrics)
 
-        policy = jax.checkpoint_policies.save_only_these_names(KEPT_UNDER_REMAT)
-        gradient = jax.grad(
-            jax.checkpoint(loss, policy=policy) if self.machine.remat else loss, has_aux=True
-        )
+        gradient = jax.grad(loss, has_aux=True)
         if (count := self.machine.micro_batches) == 1:
             return gradient(params, batch)
 
