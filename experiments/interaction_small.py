@@ -2,7 +2,7 @@
 
 wmdistill train --experiment=interaction_small --data=data/interaction --workdir=runs/interaction
 
-On one CPU core: 14 minutes and 3 GB. The clone fails 20.3% of drives, and the student 3.9%.
+On one CPU core: 14 minutes and 3 GB. The clone fails 19.9% of drives, and the student 3.4%.
 """
 
 from wmdistill.training.cloning import CloningConfig
