@@ -34,7 +34,7 @@ class DataConfig:
     resident_scenes: int = 512  # Up to this many stay on every device, and more are streamed,
     pool_scenes: int = bounded(POOL_SCENES, 1)  # this many at a time over all devices,
     shards: int = bounded(8, 1)  # in this many parts, for up to as many processes,
-    examples_per_scene: int = bounded(400, 1)  # until each has given about this many examples.
+    examples_per_scene: int = bounded(750, 1)  # until each has given about this many examples.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,8 +8,9 @@ sequence of scenes is the same on any number of devices.
 import functools
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -57,6 +58,12 @@ def shards_at(place: int, devices: int, shards: int) -> range:
     return range(place * shards // devices, ((place + 1) * shards - 1) // devices + 1)
 
 
+def _pad_onto(device: Any, array: np.ndarray, widths: Any) -> jax.Array:
+    """Array by array, so that the host never holds a whole padded pool."""
+    placed: jax.Array = jax.device_put(np.pad(array, widths), device).block_until_ready()
+    return placed
+
+
 class Feed:
     """A turn's scenes depend on its number and the seed alone, so there is no position to save."""
 
@@ -73,11 +80,13 @@ class Feed:
         self._per_shard = shares.round().astype(int).clip(1, self._sizes)
         self._loader = ThreadPoolExecutor(1)
         self._loading: dict[int, Future[Hand]] = {}
+        self._kept: list[dict[int, TrainingScene]] = [{} for _ in sources]
         self._capacity: Capacity | None = None
 
     def close(self) -> None:
         self._loading.clear()
         self._loader.shutdown()
+        self._kept.clear()
 
     def turns(self, examples: int) -> int:
         """For a stage that learns from so many examples."""
@@ -110,18 +119,27 @@ class Feed:
             pools[own], scene_ids[own] = sharded_pool(
                 {shard: shards[shard] for shard in own}, self._weights, self._shards
             )
+            # Scenes are let go as soon as they are joined; only a last shard can be shared.
+            shards = {shard: scenes for shard, scenes in shards.items() if shard >= own[-1]}
         del shards
-        level = 0
+        own_pools, level = {place: pools[own] for place, own in held.items()}, 0
+        del pools
         if self.streams:
-            needs = [Extents.of(pool.growing()) for pool in pools.values()]
-            needed = Extents.covering(cluster.gather(Extents.covering(needs), "feed"))
-            scenes = self._per_shard.sum() * max(self._shards // self._mesh.size, 1)
-            self._capacity = self._capacity or Capacity(needed, scenes)
-            level = self._capacity.level(needed)
-            for own, pool in pools.items():
-                pools[own] = pool.grown(padded(pool.growing(), self._capacity.extents(level)))
-        data = sharding.one_each({place: pools[own] for place, own in held.items()}, self._mesh)
+            level = self._pad(own_pools)
+        data = sharding.one_each(own_pools, self._mesh)
         return Hand(data, {place: scene_ids[own] for place, own in held.items()}, level)
+
+    def _pad(self, pools: dict[int, TrainingPool]) -> int:
+        """In place, to shapes that all processes agree on. Returns their level."""
+        needs = [Extents.of(pool.growing()) for pool in pools.values()]
+        needed = Extents.covering(cluster.gather(Extents.covering(needs), "feed"))
+        scenes = self._per_shard.sum() * max(self._shards // self._mesh.size, 1)
+        self._capacity = self._capacity or Capacity(needed, scenes)
+        level = self._capacity.level(needed)
+        for place, pool in pools.items():
+            pad = functools.partial(_pad_onto, self._mesh.devices.flat[place])
+            pools[place] = pool.grown(padded(pool.growing(), self._capacity.extents(level), pad))
+        return level
 
     def _read(self, turn: int, numbers: Sequence[int]) -> dict[int, Shard]:
         shards: dict[int, Shard] = {number: [] for number in numbers}
@@ -146,7 +164,12 @@ class Feed:
                 )
             )
             positions = np.array([order(e)[at] for e, at in zip(epochs, places, strict=True)])
-        quiet = self._capacity is not None
-        indexed = index_scenes(scenes, positions, training_scene, self._workers, quiet)
+        # A source that is no larger than a turn comes round often, and is worth keeping.
+        small = self.streams and self._sizes[source] <= self._config.pool_scenes
+        known = self._kept[source] if small else {}
+        new, quiet = np.setdiff1d(positions, list(known)), self._capacity is not None
+        fresh = index_scenes(scenes, new, training_scene, self._workers, quiet)
+        known.update(zip(new.tolist(), fresh, strict=True))
+        indexed = [known[position] for position in positions.tolist()]
         each = len(indexed) // len(shards)
         return [indexed[at : at + each] for at in range(0, len(indexed), each)]

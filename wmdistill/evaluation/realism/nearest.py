@@ -57,16 +57,17 @@ def nearest_segments(points: np.ndarray, segments: Segments, metric: Metric) -> 
     tile, run = _candidates(tiles, table, metric)
 
     spare = (0, -len(tile) % _PAIRS)
-    batches = (np.pad(own, spare).reshape(-1, _PAIRS) for own in (tile, run))
+    batches = (np.pad(own, spare, mode="edge").reshape(-1, _PAIRS) for own in (tile, run))
     tiles = np.ascontiguousarray(tiles.transpose(0, 2, 1))
-    found = [
-        _nearest_in_runs(tiles.take(own, axis=2), table.take(theirs, axis=2), metric)
-        for own, theirs in zip(*batches, strict=True)
-    ]
-    squared, member = (np.concatenate(part, 1)[:, : len(tile)] for part in zip(*found, strict=True))
-    # Positive floats sort as their bits do, so one integer holds a distance and its tie-break.
-    keys = squared.view(np.int32).astype(np.int64) << 32 | (runs[run, 0] + member)
-    best = np.minimum.reduceat(keys, np.flatnonzero(np.diff(tile, prepend=-1)), axis=1)
+    best = np.full(tiles.shape[1:], np.iinfo(np.int64).max)
+    for own, theirs in zip(*batches, strict=True):
+        found = _nearest_in_runs(tiles.take(own, axis=2), table.take(theirs, axis=2), metric)
+        squared, member = map(np.asarray, found)
+        # Positive floats sort as their bits do, so one integer holds a distance and its tie-break.
+        keys = squared.view(np.int32).astype(np.int64) << 32 | (runs[theirs, 0] + member)
+        # Every tile has a candidate, so a batch covers a range of them.
+        firsts, covered = np.flatnonzero(np.diff(own, prepend=-1)), best[:, own[0] : own[-1] + 1]
+        np.minimum(covered, np.minimum.reduceat(keys, firsts, axis=1), out=covered)
     nearest = np.empty(len(order), np.int64)
     nearest[order] = best.T.ravel()[: len(order)] & 0xFFFFFFFF
     return nearest
