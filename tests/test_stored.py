@@ -7,7 +7,7 @@ import pytest
 
 import wmdistill
 from tests.helpers import STORED, assert_trees_close
-from tests.stored.make import OVERRIDES, readings
+from tests.stored.make import readings
 
 each_format = pytest.mark.parametrize("folder", sorted(STORED.parent.glob("[0-9]*")))
 
@@ -24,7 +24,10 @@ def test_a_stopped_run_exports_and_goes_on(folder, tmp_path, command, capsys):
     run = shutil.copytree(folder / "run", tmp_path / "run")
     assert command("export", workdir=run, step=20, output=tmp_path / "export")[0] == 0
     assert wmdistill.load_policy(tmp_path / "export").config.hypotheses == 2
-    metrics = wmdistill.train("smoke", run, folder / "data", overrides=OVERRIDES)
+    # With its own settings, since the defaults may have changed.
+    stored = json.loads((run / "config.json").read_text())["settings"]
+    own = {n.removeprefix("config."): v for n, v in stored.items() if n.startswith("config.")}
+    metrics = wmdistill.train("smoke", run, folder / "data", overrides=own)
     errors = capsys.readouterr().err
     assert "20/40" in errors
     assert "damaged" not in errors

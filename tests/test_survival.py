@@ -31,6 +31,7 @@ def test_one_process_survives_one_fault_after_another(tmp_path):
     with train(run, prelude=SMALL_DISK) as job:
         assert job.statuses() == [1]
         assert "wmdistill train: cannot write" in job.output()
+        assert ": File too large. What was saved before is whole" in job.output()
         assert "Traceback" not in job.output()
     assert steps_kept(run, "world_model") == kept
 

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import json
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -140,7 +141,9 @@ def writing(what: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or str(error).partition(" [source locations")[0]
+        cause = getattr(error, "strerror", None) or str(error)[:300]
+        if code := re.search(r"os_error_code='(\d+)'", str(error)):
+            cause = os.strerror(int(code[1]))
         raise OSError(f"cannot write {what}: {cause}. What was saved before is whole") from None
 
 

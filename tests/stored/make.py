@@ -16,7 +16,7 @@ from wmdistill.data.generated.scenes import GeneratedScenes
 from wmdistill.scene.episodes import is_episode
 
 _NETWORK = {"width": 4, "blocks": 1, "agent_width": 2, "map_width": 2, "heads": 1, "hypotheses": 2}
-OVERRIDES = {
+_OVERRIDES = {
     **{f"{m}.network.{n}": v for m in ("world_model", "policy") for n, v in _NETWORK.items()},
     "world_model.optimiser.steps": 10,
     "policy.optimiser.steps": 40,
@@ -47,7 +47,7 @@ def make(folder):
         writer.close()
         shards[split] = [(folder / split, len(own))]
     assemble(folder / "data", shards, {"fingerprint": "stored"})
-    wmdistill.train("smoke", folder / "run", folder / "data", overrides=OVERRIDES)
+    wmdistill.train("smoke", folder / "run", folder / "data", overrides=_OVERRIDES)
     (folder / "readings.json").write_text(json.dumps(readings(folder)) + "\n")
     # What is left is a run that was stopped halfway through its last stage, and exports.
     for spare in ("tensorboard", "checkpoints/student/40"):
