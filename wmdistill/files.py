@@ -71,7 +71,7 @@ def require_unused(place: PathLike, replaceable: Collection[str] = ()) -> None:
 
 
 def require_writable(place: PathLike, directory: bool) -> None:
-    """Fails before the work whose result is to go to `path`, not after it."""
+    """Fails before the work whose result is to go to `place`, not after it."""
     path = locate(place)
     if path.exists() and path.is_dir() != directory:
         raise InputError(f"{path} exists and is not a {'folder' if directory else 'file'}")

@@ -130,6 +130,5 @@ def _replayed(scene: Scene, rollouts: int) -> Rollouts:
     present = tracks.valid[:, PRESENT]
     if not tracks.valid[:, FUTURE].any():
         raise InputError(f"scene {scene.id} holds only history, so there is no log to replay")
-    poses = np.concatenate([tracks.position + scene.origin, tracks.heading[..., None]], axis=-1)
-    future = (poses * tracks.valid[..., None])[present, FUTURE].transpose(2, 0, 1)
+    future = scene.world_poses()[present, FUTURE].transpose(2, 0, 1)
     return Rollouts(tracks.id[present], *future[:, None].repeat(rollouts, axis=1))

@@ -120,6 +120,12 @@ class Scene(NamedTuple):
     signals: Signals
     track_names: tuple[str, ...] = ()  # [A], from a source whose ids need not be numbers.
 
+    def world_poses(self) -> np.ndarray:
+        """[A, T, 4]: x, y, z and heading in the source's frame; zeros where invalid."""
+        tracks = self.tracks
+        poses = np.concatenate([tracks.position + self.origin, tracks.heading[..., None]], axis=-1)
+        return np.asarray(poses * tracks.valid[..., None])
+
     def digest(self) -> bytes:
         """It changes with anything that training or scoring could tell apart."""
         digest = hashlib.sha256(self.id.encode())

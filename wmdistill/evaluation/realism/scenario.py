@@ -97,7 +97,6 @@ def from_scene(scene: Scene, evaluated: Sequence[int] | np.ndarray | None = None
     edges = np.flatnonzero(usable & (road_map.kind == FeatureKind.ROAD_EDGE))
     governing = np.isin(signals.lane, lanes)
     stop_points = (signals.stop_point + scene.origin)[governing, None, :2]
-    poses = np.concatenate([tracks.position + scene.origin, tracks.heading[..., None]], axis=-1)
     flagged = tracks.is_sdc | tracks.to_predict
     return _simulated(
         Scenario(
@@ -106,7 +105,7 @@ def from_scene(scene: Scene, evaluated: Sequence[int] | np.ndarray | None = None
             is_vehicle=tracks.kind == AgentKind.VEHICLE,
             evaluated=flagged if evaluated is None else np.isin(tracks.id, evaluated),
             size=tracks.size[:, PRESENT],
-            poses=(poses * tracks.valid[..., None]).transpose(0, 2, 1),
+            poses=scene.world_poses().transpose(0, 2, 1),
             valid=tracks.valid,
             edges=[(road_map.polyline(f) + scene.origin).astype(np.float32) for f in edges],
             lanes=[(road_map.polyline(f) + scene.origin).astype(np.float32) for f in lanes],
