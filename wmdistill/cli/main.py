@@ -65,7 +65,9 @@ def run(arguments: list[str]) -> int:
     except flags.Error as error:
         return _fail(program, str(error), 2)
     # The libraries' warnings are about their own insides, and their errors are raised as well.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    # After a failed write, asyncio would print each of Orbax's other writes that failed with it.
+    for library in ("absl", "asyncio"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     interrupted = "interrupted" + ("; run the same command to go on" if name in _RESUMABLE else "")
     try:
         with stopping.watched(program, interrupted) if name in _WATCHED else nullcontext():
