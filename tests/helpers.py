@@ -16,6 +16,9 @@ from wmdistill.errors import InputError
 from wmdistill.evaluation.benchmark import Course, Trial, run_trials
 from wmdistill.models.planner import initial_params
 from wmdistill.models.student import Student
+from wmdistill.models.tokens.model import TokenModel, blank_params
+from wmdistill.models.tokens.network import TokenNetworkConfig
+from wmdistill.models.tokens.vocabulary import build_vocabulary
 from wmdistill.models.world_model import WorldModel
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.scene.building import make_scene
@@ -27,6 +30,19 @@ ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "docs" / "example"
 STORED = ROOT / "tests" / "stored" / "1"
 TINY = NetworkConfig(width=32, blocks=1, agent_width=16, map_width=16, heads=2)
+MICRO = TokenNetworkConfig(
+    tokens=256,
+    width=16,
+    heads=2,
+    head_width=4,
+    relation_width=8,
+    frequencies=2,
+    road_layers=1,
+    motion_layers=2,
+    look_back=3,
+    map_neighbours=8,
+    agent_neighbours=4,
+)
 TIMES = DT * np.arange(STEPS)
 LANE_WIDTH = 3.5
 WITHOUT_TFDS = (
@@ -80,6 +96,17 @@ def untrained(kind):
     params = initial_params(TINY, kind is WorldModel, jax.random.key(0))
     params["head"] = jax.tree.map(lambda array: 4 * array, params["head"])
     return kind(params, TINY)
+
+
+@functools.cache
+def token_model():
+    """Untrained, with all its weights stirred, so that what it sees shows in what it does."""
+    vocabulary = build_vocabulary([scene.tracks for scene in generated(5)], MICRO.tokens, 0.1, 0)
+    rng = np.random.default_rng(0)
+    params = jax.tree.map(
+        lambda blank: rng.normal(0, 0.2, blank.shape).astype(np.float32), blank_params(MICRO)
+    )
+    return TokenModel(params | {"vocabulary": vocabulary}, MICRO)
 
 
 def student():

@@ -6,7 +6,7 @@ import pytest
 from flax import struct
 
 import wmdistill
-from tests.helpers import STORED, TIMES, assert_trees_close, scene_of, track, untrained
+from tests.helpers import STORED, TIMES, assert_trees_close, scene_of, token_model, track, untrained
 from tests.test_invariance import JUNCTION, with_scrambled_future
 from wmdistill.data.readers.womd_schema import Submission
 from wmdistill.data.submissions import read_entries
@@ -18,9 +18,9 @@ def rollouts_of(scenes, traffic, **options):
     return [own for _, own in wmdistill.simulate_rollouts(scenes, traffic, 4, **options)]
 
 
-@pytest.mark.parametrize("traffic", ["constant", "idm", WorldModel])
+@pytest.mark.parametrize("traffic", ["constant", "idm", "world model", "tokens"])
 def test_another_future_changes_no_rollout(traffic):
-    model = traffic if isinstance(traffic, str) else untrained(traffic)
+    model = {"world model": untrained(WorldModel), "tokens": token_model()}.get(traffic, traffic)
     true, false = rollouts_of([JUNCTION, with_scrambled_future(JUNCTION)], model)
     assert_trees_close(true, false)
     present = JUNCTION.tracks.valid[:, PRESENT]
@@ -28,7 +28,7 @@ def test_another_future_changes_no_rollout(traffic):
     start = JUNCTION.tracks.position[present, PRESENT, 0] + JUNCTION.origin[0]
     assert np.abs(true.x[..., 0] - start).max() < 2
     assert np.abs(true.x[..., -1] - start).max() > 20
-    assert (np.ptp(true.x, axis=0).max() > 0.1) == (traffic is WorldModel)
+    assert (np.ptp(true.x, axis=0).max() > 0.1) == (model is not traffic)
 
 
 def test_idm_stops_behind_a_car_that_constant_velocity_drives_through():

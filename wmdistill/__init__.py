@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wmdistill.api import evaluate, evaluate_lanes, simulate, train
+    from wmdistill.api import evaluate, evaluate_lanes, simulate, stress, train
     from wmdistill.data.loading import load_scenes
     from wmdistill.data.submissions import Rollouts
     from wmdistill.errors import InputError
     from wmdistill.evaluation.realism.scoring import score, score_scene
     from wmdistill.evaluation.sim_agents import simulate_rollouts
     from wmdistill.evaluation.simulation import simulate_scene
-    from wmdistill.models.exports import load_policy, load_world_model
+    from wmdistill.models.exports import load_policy, load_traffic, load_world_model
     from wmdistill.scene.building import make_scene
     from wmdistill.scene.map_builder import MapBuilder
     from wmdistill.scene.scene import AgentKind, FeatureKind, Scene, Signals, SignalState
@@ -33,6 +33,7 @@ __all__ = [
     "evaluate_lanes",
     "load_policy",
     "load_scenes",
+    "load_traffic",
     "load_world_model",
     "make_scene",
     "observe_scene",
@@ -41,6 +42,7 @@ __all__ = [
     "simulate",
     "simulate_rollouts",
     "simulate_scene",
+    "stress",
     "train",
 ]
 # Searched in this order, the lightest first, and only on use: `--help` need not wait for JAX.

@@ -1,4 +1,4 @@
-"""`train`, `evaluate` and `simulate` as functions, which also take scenes and models in memory."""
+"""The commands as functions, which also take scenes and models in memory."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,16 @@ from wmdistill import cluster, files, settings, sharding
 from wmdistill.data.loading import DataLike, open_data
 from wmdistill.data.submissions import Method, write_submission
 from wmdistill.errors import InputError
-from wmdistill.evaluation import lanes, outputs, sim_agents
+from wmdistill.evaluation import lanes, outputs, sim_agents, unanchored
 from wmdistill.evaluation.benchmark import Trial, courses, run_trials
+from wmdistill.evaluation.stress.manifest import PAIRS, manifest_content, mine, read_manifest
+from wmdistill.evaluation.stress.summary import pair_table, run_stress, summarise_pairs
 from wmdistill.evaluation.summary import Result, summarise
+from wmdistill.extras import needs
 from wmdistill.files import PathLike
-from wmdistill.models.exports import load_export, load_policy, load_world_model
+from wmdistill.models.exports import kind_of, load_export, load_policy, load_traffic
+from wmdistill.models.tokens.model import TokenModel
+from wmdistill.models.traffic import TrafficModel
 from wmdistill.models.world_model import WorldModel
 from wmdistill.progress import progress_bar
 from wmdistill.sim.protocols import Policy, Traffic
@@ -54,7 +59,7 @@ def evaluate(
     policy: PathLike | Policy | WorldModel,
     data: DataLike = None,
     split: str = "validation",
-    traffic: PathLike | Traffic | WorldModel = "log",
+    traffic: PathLike | Traffic | TrafficModel = "log",
     displaced: bool = False,
     seed: int = 0,
     output: PathLike | None = None,
@@ -65,12 +70,14 @@ def evaluate(
     driver: Any = policy
     if isinstance(policy, str | os.PathLike) and policy not in ("log", "brake"):
         driver = load_export(policy)
+    if isinstance(driver, TokenModel):
+        raise InputError(
+            "a token model cannot follow a route, and is no policy: give it as traffic"
+        )
     if displaced and isinstance(driver, str):
         raise InputError(f"--displaced needs a policy that steers, and '{driver}' does not")
-    others: Any = traffic
-    if isinstance(traffic, str | os.PathLike) and traffic not in ("log", "idm"):
-        others = _traffic_export(traffic, "log, idm")
-    mode = "world_model" if isinstance(others, WorldModel) else _label(others)
+    others = _traffic(traffic, ("log", "idm"))
+    mode = _mode(others)
     conditions = {"policy": _label(policy), "split": split, "traffic": mode, "displaced": displaced}
 
     def digest(results: dict[str, Result]) -> dict[str, Any]:
@@ -99,7 +106,7 @@ def evaluate_lanes(policy: PathLike | Policy, output: PathLike | None = None) ->
 
 
 def simulate(
-    traffic: PathLike | Traffic | WorldModel,
+    traffic: PathLike | Traffic | TrafficModel,
     output: PathLike,
     data: DataLike = None,
     split: str = "validation",
@@ -111,9 +118,7 @@ def simulate(
     """Writes a Sim Agents submission, and returns its number of scenes."""
     files.require_writable(output, directory=True)
     files.require_unused(output)
-    model: Any = traffic
-    if isinstance(traffic, str | os.PathLike) and traffic not in sim_agents.NAMED:
-        model = _traffic_export(traffic, ", ".join(sim_agents.NAMED))
+    model = _traffic(traffic, sim_agents.NAMED)
     size = sum(np.size(leaf) for leaf in jax.tree.leaves(getattr(model, "params", None)))
     about = Method(method, account, tuple(authors), size, closed_loop=_label(model) != "log")
     scenes = open_data(data).split(split)
@@ -123,10 +128,66 @@ def simulate(
     return len(scenes)
 
 
-def _traffic_export(path: PathLike, names: str) -> WorldModel:
-    if not files.locate(path).exists():
-        raise InputError(f"--traffic={path} is not {names} or a world model's export")
-    return load_world_model(path)
+def stress(
+    traffic: PathLike | Traffic | TrafficModel = "idm",
+    policy: PathLike | Policy | None = None,
+    data: DataLike = None,
+    split: str = "validation",
+    manifest: PathLike | None = None,
+    pairs: int = PAIRS,
+    rollouts: int = 4,
+    seed: int = 0,
+    output: PathLike | None = None,
+    videos: int = 1,
+) -> dict[str, Any]:
+    """Runs the counterfactual tests, and returns the content of their metrics.json.
+
+    The responder is driven by `policy`, or without one by the traffic. `pairs` and `videos` are
+    counts for each intervention; a `manifest` takes the place of mining.
+    """
+    if min(pairs, rollouts) < 1:
+        raise InputError("a stress test needs at least one pair and one rollout")
+    if output is not None:
+        files.require_writable(output, directory=True)
+        files.require_unused(output)
+    if draws := output is not None and videos > 0:
+        with needs("render", "drawing (which --videos=0 leaves out)"):
+            from wmdistill.report.stress import draw_stress
+    others = _traffic(traffic, unanchored.NAMED)
+    driver = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
+    scenes = open_data(data).split(split)
+    chosen = mine(scenes, pairs, seed) if manifest is None else read_manifest(manifest, scenes)
+    measured, filmed = run_stress(scenes, chosen, others, driver, rollouts, seed, videos * draws)
+    metrics = {
+        "traffic": _mode(others),
+        "policy": None if policy is None else _label(policy),
+        "split": split,
+        "seed": seed,
+        "rollouts": rollouts,
+        "pairs": len(chosen),
+        "interventions": summarise_pairs(measured),
+    }
+    if output is not None:
+        with files.staged(output) as draft:
+            draft.mkdir()
+            files.write_json(draft / "manifest.json", manifest_content(chosen))
+            files.write_json(draft / "metrics.json", metrics)
+            outputs.write_table(draft / "pairs.csv", pair_table(measured))
+            if draws:
+                draw_stress(draft, metrics["interventions"], filmed)
+    return metrics
+
+
+def _traffic(given: Any, names: Sequence[str]) -> Any:
+    if not isinstance(given, str | os.PathLike) or given in names:
+        return given
+    if not files.locate(given).exists():
+        raise InputError(f"--traffic={given} is not {', '.join(names)} or a world model's export")
+    return load_traffic(given)
+
+
+def _mode(traffic: Any) -> str:
+    return kind_of(traffic) if isinstance(traffic, TrafficModel) else _label(traffic)
 
 
 def _label(value: object) -> str:

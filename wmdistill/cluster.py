@@ -62,6 +62,11 @@ def rank() -> int:
     return state.process_id if (state := _state()) else 0
 
 
+def own_share(items: Any) -> Any:
+    """This process's part of a sequence that all of them have."""
+    return items[len(items) * rank() // size() : len(items) * (rank() + 1) // size()]
+
+
 def is_primary() -> bool:
     """That process prints, and writes all that is not an array."""
     return rank() == 0

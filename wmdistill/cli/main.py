@@ -16,12 +16,13 @@ from wmdistill.errors import InputError, MissingExtraError
 
 COMMANDS = {
     "prepare": "turn driving logs into a data set",
-    "train": "fit a world model, and distil a policy in it",
+    "train": "fit a world model and distil a policy in it, or train a token model",
     "export": "export any checkpoint of a run",
     "evaluate": "drive a policy through the benchmark or the lane suites",
     "simulate": "roll all agents out, into a Sim Agents submission",
     "score": "score a submission's realism",
-    "study": "compare seeds, ablations or drift",
+    "stress": "force one agent off its course, and see how another responds",
+    "study": "compare seeds, ablations, drift or token models",
     "render": "draw scenes",
     "bench": "measure speeds",
     "footprint": "compile an experiment for devices that are not here",

@@ -5,6 +5,7 @@ wmdistill study --name=ablations --data=data/womd --workdir=runs/ablations
 seeds      three seeds of an experiment, under every condition that `evaluate` has
 ablations  one change at a time, with the calibration of the predicted scales
 drift      lane offset over time, after demonstrations that sit off-centre
+tokens     the token model fine-tuned by cloning, CAT-K, PAIR and shuffled PAIR
 
 --config.a.b=VALUE changes one setting in every run.
 """
@@ -18,7 +19,9 @@ from wmdistill.errors import InputError
 
 
 def define(given: flags.FlagValues) -> None:
-    flags.DEFINE_enum("name", None, ["seeds", "ablations", "drift"], "Which study.", given)
+    flags.DEFINE_enum(
+        "name", None, ["seeds", "ablations", "drift", "tokens"], "Which study.", given
+    )
     flags.DEFINE_string("workdir", None, "The folder for its runs and its report.", given)
     flags.DEFINE_string("data", None, "A prepared data set; without one, generated scenes.", given)
     flags.DEFINE_string("experiment", None, "What to vary; each study has a default.", given)

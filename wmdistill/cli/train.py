@@ -17,7 +17,7 @@ def define(given: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", None, "The folder for checkpoints, exports and metrics.", given)
     flags.DEFINE_multi_string("data", [], "A prepared data set; without one, generated.", given)
     flags.DEFINE_list("data_weights", None, "Each --data's share; by default, its size.", given)
-    flags.DEFINE_multi_string("init_from", [], "A world model to reuse, a policy to tune.", given)
+    flags.DEFINE_multi_string("init_from", [], "An export to reuse or to fine-tune.", given)
     flags.DEFINE_integer("seed", 0, "Of weights and sampling.", 0, 2**31 - 1, given)
     flags.DEFINE_string("profile", None, "A folder for a profiler trace of each stage.", given)
     define_cluster(given)
@@ -28,6 +28,7 @@ def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
     start_jax(given)
     from wmdistill import api
     from wmdistill.evaluation.summary import summary_table
+    from wmdistill.evaluation.tokens import token_table
 
     try:
         weights = given.data_weights and [float(weight) for weight in given.data_weights]
@@ -46,8 +47,12 @@ def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
     if not cluster.is_primary():
         return
     rows = {name: row for name, row in metrics.items() if isinstance(row, dict)}
-    scored = f"{rows['log']['scored_episodes']} episodes of the {metrics['split']} scenes"
-    print(f"\nOn {scored}, with log-replayed traffic:\n\n{summary_table(rows)}")
+    scenes, exports = f"the {metrics['split']} scenes", files.locate(given.workdir) / "export"
+    if "tokens" in rows:
+        print(f"\nOn {scenes}:\n\n{token_table(rows)}\n\nThe model is in {exports / 'tokens'}")
+    else:
+        episodes = rows["log"]["scored_episodes"]
+        print(f"\nOn {episodes} episodes of {scenes}, with log-replayed traffic:")
+        print(f"\n{summary_table(rows)}\n\nThe policy is in {exports / 'student'}")
     if metrics["split"] != "validation":
         print("\nThe data has no validation episodes, so these figures are not held out.")
-    print(f"\nThe policy is in {files.locate(given.workdir) / 'export' / 'student'}")

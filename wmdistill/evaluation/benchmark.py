@@ -14,13 +14,16 @@ from wmdistill.data.indexing import POOL_SCENES, padded_pools
 from wmdistill.errors import InputError
 from wmdistill.evaluation import driving
 from wmdistill.evaluation.summary import Result, summarise
-from wmdistill.models.world_model import ANCHOR_STEPS, LearnedTraffic, WorldModel
+from wmdistill.models.traffic import TrafficModel, as_traffic
+from wmdistill.models.world_model import WorldModel
 from wmdistill.scene.episodes import MIN_TRAVEL
 from wmdistill.scene.pool import IndexedScene, Pool
 from wmdistill.scene.scene import PRESENT, Scene
 from wmdistill.sim import vehicle
+from wmdistill.sim.anchors import ANCHOR_STEPS
 from wmdistill.sim.drivers import BrakingDriver, Driver, LogDriver, PolicyDriver, TeacherDriver
 from wmdistill.sim.idm import IdmTraffic
+from wmdistill.sim.legs import TrafficConfig
 from wmdistill.sim.protocols import Policy, Traffic
 from wmdistill.sim.traffic import LogReplay
 
@@ -32,7 +35,7 @@ class Trial(NamedTuple):
     """Who drives, and in what conditions. A world model drives as the anchored teacher."""
 
     driver: Policy | WorldModel | Literal["log", "brake"]
-    traffic: Traffic | WorldModel | Literal["log", "idm"] = "log"
+    traffic: Traffic | TrafficModel | Literal["log", "idm"] = "log"
     displaced: bool = False  # Starts 0.5 m and 0.05 rad off; a policy gets a randomised vehicle.
     seed: int = 0
 
@@ -48,8 +51,8 @@ class Trial(NamedTuple):
     def traffic_in(self, pool: Pool) -> Traffic:
         if isinstance(self.traffic, str):
             return LogReplay(pool.log) if self.traffic == "log" else IdmTraffic.among_logged(pool)
-        if isinstance(self.traffic, WorldModel):
-            return LearnedTraffic(self.traffic, pool.log)
+        if isinstance(self.traffic, TrafficModel):
+            return as_traffic(self.traffic, pool.log, TrafficConfig())
         return self.traffic
 
 
@@ -102,8 +105,7 @@ def courses(
     workers: int = 0,
 ) -> Iterator[Course]:
     """This process's share of the scenes, a pool at a time."""
-    positions = np.arange(len(scenes)) if positions is None else positions
-    own = np.array_split(positions, cluster.size())[cluster.rank()]
+    own = cluster.own_share(np.arange(len(scenes)) if positions is None else positions)
     pools = padded_pools(scenes, own, pool_scenes, workers=workers)
     return itertools.starmap(functools.partial(Course, mesh=sharding.local_mesh()), pools)
 

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,17 +28,23 @@ def write_outputs(
         draft.mkdir()
         files.write_json(draft / "metrics.json", metrics)
         np.savez(draft / "trajectories.npz", **trajectories)
-        with (draft / "episodes.csv").open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(table)
-            writer.writerows(map(_cell, row) for row in zip(*table.values(), strict=True))
+        write_table(draft / "episodes.csv", table)
+
+
+def write_table(path: Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
 
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
         # A spreadsheet would run it as a formula.
         return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-    return f"{value:.3f}" if isinstance(value, float | np.floating) else int(value)
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else f"{value:.3f}"
+    return int(value)
 
 
 def write_result(directory: files.PathLike, metrics: Mapping[str, Any], result: Result) -> None:

@@ -4,25 +4,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wmdistill.models.world_model import LearnedTraffic, WorldModel
+from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.pool import Pool, pool_around
 from wmdistill.scene.scene import HORIZON, PRESENT, Scene
 from wmdistill.sim.drivers import PolicyDriver
+from wmdistill.sim.legs import TrafficConfig
 from wmdistill.sim.protocols import Policy, Traffic
 from wmdistill.sim.rollout import rollout_worlds, start_episode
 from wmdistill.sim.traffic import ConstantVelocity
 
 
 def simulate_scene(
-    scene: Scene, track_id: int, policy: Policy, world: WorldModel | None = None, seed: int = 0
+    scene: Scene, track_id: int, policy: Policy, world: TrafficModel | None = None, seed: int = 0
 ) -> dict[str, np.ndarray]:
     """`track_id` [A], and `x`, `y`, `heading` [A, 80] in the source's frame, of everyone present.
 
     The policy drives one track. `world` moves the agents near it, and the rest keep their velocity.
     """
     pool = pool_around(scene, track_id, PRESENT)
-    traffic = ConstantVelocity() if world is None else LearnedTraffic(world, None)
+    traffic = ConstantVelocity() if world is None else as_traffic(world, None, TrafficConfig())
     present = np.flatnonzero(scene.tracks.valid[:, PRESENT])
     steps = jax.device_get(_drive(pool, policy, traffic, jax.random.key(seed)))
     agents = jax.tree.map(lambda field: field.T[present], steps)

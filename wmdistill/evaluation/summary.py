@@ -7,8 +7,8 @@ import numpy as np
 from tabulate import tabulate
 
 from wmdistill.evaluation.driving import Episodes, Outcome
+from wmdistill.evaluation.intervals import interval, ratios, resampled_totals
 
-_RESAMPLES = 1000
 _TAIL = np.linspace(0.7, 1, 301)  # The quantiles among which a resampled 95th percentile is found.
 
 
@@ -24,7 +24,7 @@ def summarise(result: Result) -> dict[str, Any]:
     outcome, scored = result.outcome, ~result.log_failed
     everyone = np.ones_like(scored)
     struck = outcome.collision & outcome.struck_from_behind
-    ratios = {
+    terms = {
         "failure_rate": (outcome.failed & scored, scored),
         "collision_rate": (outcome.collision & scored, scored),
         "at_fault_collision_rate": (outcome.collision & ~struck & scored, scored),
@@ -36,37 +36,16 @@ def summarise(result: Result) -> dict[str, Any]:
         "ade": (outcome.ade, everyone),
         "log_failure_rate": (result.log_failed, everyone),
     }
-    _, scene = np.unique(result.episodes.scenario_id, return_inverse=True)
-    figures, resampled = {}, {}
-    totals = _resampled_totals(scene, np.array([*ratios.values()], float).reshape(-1, len(scene)).T)
-    for (name, (part, whole)), parts, wholes in zip(
-        ratios.items(), totals.T[::2], totals.T[1::2], strict=True
-    ):
-        figures[name] = (
-            float(part.sum(dtype=float) / whole.sum(dtype=float)) if whole.any() else None
-        )
-        resampled[name] = parts[wholes > 0] / wholes[wholes > 0]
+    scenes = result.episodes.scenario_id
+    figures = ratios(scenes, terms)
+    intervals = figures.pop("intervals")
     for name, values in (("acceleration_p95", outcome.acceleration), ("jerk_p95", outcome.jerk)):
         figures[name] = float(np.percentile(values, 95))
         levels = np.quantile(values, _TAIL)
-        below = _resampled_totals(scene, np.stack([(values <= at).sum(1) for at in levels], axis=1))
-        resampled[name] = levels[(below >= 0.95 * below[:, -1:]).argmax(axis=1)]
-    intervals = {
-        name: np.percentile(values, [2.5, 97.5]).tolist() if len(values) else None
-        for name, values in resampled.items()
-    }
-    counts = {"scenes": int(scene.max()) + 1, "episodes": len(scene)}
+        below = resampled_totals(scenes, np.stack([(values <= at).sum(1) for at in levels], axis=1))
+        intervals[name] = interval(levels[(below >= 0.95 * below[:, -1:]).argmax(axis=1)])
+    counts = {"scenes": len(set(scenes)), "episodes": len(scenes)}
     return {**counts, "scored_episodes": int(scored.sum()), **figures, "intervals": intervals}
-
-
-def _resampled_totals(scene: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Sums [resamples, K] of values [E, K]. The draws are fixed, so drivers share them."""
-    count = scene.max() + 1
-    per_scene = np.zeros((count, values.shape[1]))
-    np.add.at(per_scene, scene, values)
-    rng = np.random.default_rng(0)
-    draws = (np.bincount(rng.integers(count, size=count), None, count) for _ in range(_RESAMPLES))
-    return np.stack([times @ per_scene for times in draws])
 
 
 _COLUMNS = {  # Heading, and format.
@@ -92,7 +71,7 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> str:
             "-" if summary[key] is None else format(summary[key], style)
             for key, (_, style) in _COLUMNS.items()
         ]
-        interval = summary["intervals"]["failure_rate"]
-        spread = "{:.1%} to {:.1%}".format(*interval) if interval else "-"
+        bounds = summary["intervals"]["failure_rate"]
+        spread = "{:.1%} to {:.1%}".format(*bounds) if bounds else "-"
         rows.append([name, cells[0], spread, *cells[1:]])
     return tabulate(rows[1:], rows[0], "github", disable_numparse=True)

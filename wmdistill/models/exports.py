@@ -2,26 +2,58 @@
 
 import dataclasses
 import hashlib
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from wmdistill import files
 from wmdistill.errors import DamageError, InputError
+from wmdistill.models import planner
 from wmdistill.models.arrays import read_arrays, write_arrays
-from wmdistill.models.planner import blank_params
 from wmdistill.models.student import Student
+from wmdistill.models.tokens import model as token_model
+from wmdistill.models.tokens.model import TokenModel
+from wmdistill.models.tokens.network import TokenNetworkConfig
+from wmdistill.models.traffic import TrafficModel
 from wmdistill.models.world_model import WorldModel
 from wmdistill.nn.encoder import NetworkConfig
 
 FORMAT_VERSION = 1
-Model = Student | WorldModel
-KINDS: dict[str, type[Model]] = {"policy": Student, "world_model": WorldModel}
+Model = Student | TrafficModel
+
+
+class Kind(NamedTuple):
+    title: str  # For messages.
+    model: Any
+    config: Any
+    blank_params: Callable[[Any], Any]
+
+
+KINDS = {
+    "policy": Kind("a policy", Student, NetworkConfig, lambda c: planner.blank_params(c, False)),
+    "world_model": Kind(
+        "a world model", WorldModel, NetworkConfig, lambda c: planner.blank_params(c, True)
+    ),
+    "tokens": Kind("a token model", TokenModel, TokenNetworkConfig, token_model.blank_params),
+}
 
 
 def kind_of(model: Model) -> str:
-    return next(name for name, kind in KINDS.items() if isinstance(model, kind))
+    return next(name for name, kind in KINDS.items() if isinstance(model, kind.model))
+
+
+def rebuilt(path: files.PathLike, about: Mapping[str, Any], read: Callable[[Any], Any]) -> Model:
+    """From its `kind` and `network`. `read` gets the parameters' shapes, and returns them."""
+    if (kind := KINDS.get(about.get("kind", ""))) is None:
+        raise InputError(f"{path} is not an export of a policy or a world model")
+    try:
+        config = kind.config(**about["network"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is from a newer wmdistill: {error}") from None
+    model: Model = kind.model(read(kind.blank_params(config)), config)
+    return model
 
 
 def fingerprint(model: Model) -> str:
@@ -54,30 +86,31 @@ def load_export(place: files.PathLike) -> Model:
         fault = "is not an export" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}" + (f"; try {', '.join(inside)}" if inside else ""))
     manifest = files.read_versioned(path / files.MANIFEST, "an export", FORMAT_VERSION)
-    if manifest.get("kind") not in KINDS:
-        raise InputError(f"{path} is not an export of a policy or a world model")
-    try:
-        network = NetworkConfig(**manifest["network"])
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or is from a newer wmdistill: {error}") from None
-    params = read_arrays(path, blank_params(network, anchored=manifest["kind"] == "world_model"))
-    model = KINDS[manifest["kind"]](jax.device_put(params), network)
+    model = rebuilt(path, manifest, lambda blank: jax.device_put(read_arrays(path, blank)))
     if fingerprint(model) != manifest.get("fingerprint"):
         raise DamageError(f"{path} is damaged: its checksum does not match")
     return model
 
 
-def load_policy(path: files.PathLike) -> Student:
-    """An exported student or baseline: a `Policy`, and a function from observation to action."""
-    model = load_export(path)
-    if not isinstance(model, Student):
-        raise InputError(f"{path} is a world model, not a policy")
+def _load_as(path: files.PathLike, wanted: Any, title: str) -> Any:
+    if not isinstance(model := load_export(path), wanted):
+        raise InputError(f"{path} is {KINDS[kind_of(model)].title}, not {title}")
     return model
 
 
+def load_policy(path: files.PathLike) -> Student:
+    """An exported student or baseline: a `Policy`, and a function from observation to action."""
+    policy: Student = _load_as(path, Student, "a policy")
+    return policy
+
+
 def load_world_model(path: files.PathLike) -> WorldModel:
-    """An exported world model: a `Teacher`, and the model behind `LearnedTraffic`."""
-    model = load_export(path)
-    if not isinstance(model, WorldModel):
-        raise InputError(f"{path} is a policy, not a world model")
+    """An exported goal-conditioned world model: a `Teacher`, which can be traffic too."""
+    model: WorldModel = _load_as(path, WorldModel, "a world model with goals")
+    return model
+
+
+def load_traffic(path: files.PathLike) -> TrafficModel:
+    """An exported world model of any kind, for whatever takes `traffic`."""
+    model: TrafficModel = _load_as(path, TrafficModel, "a world model")
     return model

@@ -42,7 +42,8 @@ class SceneEncoder(nn.Module):
     def __call__(self, observation: Observation, goal: Array) -> Array:
         config, ego = self.config, observation.ego
         chex.assert_rank([ego.x, observation.agents.x, observation.pieces.x, goal], [0, 1, 1, 1])
-        own = [features.ego_features(ego), features.signal_features(ego, observation.signals), goal]
+        signals = features.signal_features(ego, observation.signals).ravel()
+        own = [features.ego_features(ego), signals, goal]
         dense = functools.partial(nn.Dense, dtype=config.dtype)
         remat: Any = nn.remat if config.remat else lambda part: part
         attention = functools.partial(

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from wmdistill.scene.scene import PRESENT, AgentKind, FeatureKind, Scene, SignalState
 
 _MARGIN = 15.0  # m around the tracks
-_FEATURE_STYLES = {  # Colour and line width.
+FEATURE_STYLES = {  # Colour and line width.
     FeatureKind.LANE: ("#c9d3de", 0.7),
     FeatureKind.ROAD_LINE: ("#9a9a9a", 0.5),
     FeatureKind.ROAD_EDGE: ("#111111", 1.1),
@@ -16,12 +16,24 @@ _FEATURE_STYLES = {  # Colour and line width.
     FeatureKind.SPEED_BUMP: ("#b08968", 0.8),
     FeatureKind.DRIVEWAY: ("#cfc6b8", 0.6),
 }
-_AGENT_COLOURS = {
+AGENT_COLOURS = {
     AgentKind.VEHICLE: "#2b6cb0",
     AgentKind.PEDESTRIAN: "#c53090",
     AgentKind.CYCLIST: "#2f9e6e",
 }
 _SIGNAL_COLOURS = {"STOP": "red", "CAUTION": "orange", "GO": "limegreen", "UNKNOWN": "grey"}
+
+
+def signal_colour(state: int) -> str:
+    return _SIGNAL_COLOURS[SignalState(state).name.split("_")[-1]]
+
+
+def outlines(position: np.ndarray, heading: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """[..., 5, 2]: boxes that come to a point at the front."""
+    shape = np.array([-1 - 1j, 0.7 - 1j, 1, 0.7 + 1j, -1 + 1j]) / 2
+    corners = shape.real * size[..., :1] + 1j * shape.imag * size[..., 1:2]
+    corners = corners * np.exp(1j * heading[..., None])
+    return position[..., None, :] + np.stack([corners.real, corners.imag], axis=-1)
 
 
 def scene_figure(scene: Scene, step: int = PRESENT) -> Figure:
@@ -35,16 +47,11 @@ def draw_scene(axes: Axes, scene: Scene, step: int = PRESENT) -> None:
     origin, tracks = scene.origin[:2], scene.tracks
     _draw_map(axes, scene, step)
     position = np.where(tracks.valid[..., None], tracks.position[..., :2] + origin, np.nan)
-    colours = np.array([_AGENT_COLOURS.get(kind, "#777777") for kind in tracks.kind])
+    colours = np.array([AGENT_COLOURS.get(kind, "#777777") for kind in tracks.kind])
     colours[tracks.is_sdc] = "#e8590c"
     axes.add_collection(LineCollection(list(position), colors=colours.tolist(), linewidths=0.9))
 
-    # The outline comes to a point at the front.
-    outline = np.array([-1 - 1j, 0.7 - 1j, 1, 0.7 + 1j, -1 + 1j]) / 2
-    length, width, _ = tracks.size[:, step, :, None].transpose(1, 0, 2)
-    turn = np.exp(1j * tracks.heading[:, step, None])
-    corners = (outline.real * length + 1j * outline.imag * width) * turn
-    boxes = position[:, step, None] + np.dstack([corners.real, corners.imag])
+    boxes = outlines(position[:, step], tracks.heading[:, step], tracks.size[:, step])
     there = tracks.valid[:, step]
     axes.add_collection(
         PolyCollection(list(boxes[there]), color=colours[there].tolist(), alpha=0.7)
@@ -64,14 +71,13 @@ def _draw_map(axes: Axes, scene: Scene, step: int) -> None:
         features = np.flatnonzero(road_map.kind == kind).tolist()
         return [road_map.polyline(feature)[:, :2] + origin for feature in features]
 
-    for kind, (colour, width) in _FEATURE_STYLES.items():
+    for kind, (colour, width) in FEATURE_STYLES.items():
         closed = kind > FeatureKind.STOP_SIGN
-        outlines = PolyCollection(
+        lines = PolyCollection(
             shapes(kind), closed=closed, facecolors="none", edgecolors=colour, linewidths=width
         )
-        axes.add_collection(outlines)
+        axes.add_collection(lines)
     for sign in shapes(FeatureKind.STOP_SIGN):
         axes.plot(*sign.T, marker="8", color="darkred", markersize=5)
     for point, state in zip(scene.signals.stop_point, scene.signals.state[:, step], strict=True):
-        colour = _SIGNAL_COLOURS[SignalState(state).name.split("_")[-1]]
-        axes.plot(*(point[:2] + origin), marker="o", color=colour, markersize=4)
+        axes.plot(*(point[:2] + origin), marker="o", color=signal_colour(state), markersize=4)

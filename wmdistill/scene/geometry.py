@@ -44,6 +44,13 @@ def agents_to_local(frame: Agents, agents: Agents) -> Agents:
     return pose_to_local(frame, agents)._replace(vx=vx, vy=vy)
 
 
+def moved(poses: Any, ahead: Array, left: Array, turn: Array) -> Any:
+    """Each by so much in its own frame."""
+    x, y = to_world(poses, ahead, left)
+    cos, sin = rotate(jnp.cos(turn), jnp.sin(turn), poses.cos, poses.sin)
+    return poses._replace(x=x, y=y, cos=cos, sin=sin)
+
+
 def norm(x: Array, y: Array) -> Array:
     """A length whose gradient is finite at zero."""
     return jnp.sqrt(x * x + y * y + 1e-12)

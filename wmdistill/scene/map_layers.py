@@ -86,6 +86,7 @@ def index_layer(road_map: RoadMap, layer: Layer) -> tuple[np.ndarray, SceneGrid]
 
 class MapLayer(struct.PyTreeNode):
     table: Array  # [N, 7]
+    rows: ragged.Rows  # Each scene's.
     index: SpatialIndex
     visible: int = struct.field(pytree_node=False)
 
@@ -93,12 +94,20 @@ class MapLayer(struct.PyTreeNode):
     def join(cls, scenes: Sequence[tuple[np.ndarray, SceneGrid]], layer: Layer) -> "MapLayer":
         tables, grids = zip(*scenes, strict=True)
         index = SpatialIndex.join(grids, layer.visible)
-        return cls(ragged.concatenate(tables), index, layer.visible)
+        rows = ragged.Rows.of([len(table) for table in tables], layer.visible)
+        return cls(ragged.concatenate(tables), rows, index, layer.visible)
+
+    def whole(self, scene: Array) -> Pieces:
+        items = self.rows.start[scene] + jnp.arange(self.rows.width)
+        return self._pieces(items, self.rows.mask(scene))
 
     def nearest(self, scene: Array, x: Array, y: Array) -> Pieces:
         """The pieces whose middles are nearest to one point, within `REACH`."""
         items, listed = self.index.candidates(scene, x, y)
         squared = (self.table[items, 0] - x) ** 2 + (self.table[items, 1] - y) ** 2
         closeness, chosen = jax.lax.top_k(jnp.where(listed, -squared, -jnp.inf), self.visible)
-        *geometry, kind = self.table[items[chosen]].T
-        return Pieces._make([*geometry, kind.astype(jnp.int8), closeness > -(REACH**2)])
+        return self._pieces(items[chosen], closeness > -(REACH**2))
+
+    def _pieces(self, items: Array, valid: Array) -> Pieces:
+        *geometry, kind = self.table[items].T
+        return Pieces._make([*geometry, kind.astype(jnp.int8), valid])

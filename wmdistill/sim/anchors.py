@@ -9,6 +9,8 @@ from wmdistill.scene.log import Log
 from wmdistill.scene.scene import DT
 from wmdistill.sim.protocols import Anchor
 
+ANCHOR_STEPS = 25  # How far ahead a receding anchor lies, unless it is set otherwise.
+
 
 def logged_anchor(
     log: Log, scene: Array, agent: Array, step: Array, ahead: Array | int, viewer: Agents

@@ -10,7 +10,7 @@ from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import World
 from wmdistill.scene.map_layers import EDGES, LANES, MARKINGS, Pieces
-from wmdistill.scene.pool import Pool, Roads, pool_around
+from wmdistill.scene.pool import Pool, Roads, StopLines, pool_around
 from wmdistill.scene.routes import ROUTE_POINTS, ROUTE_SPACING, Route
 from wmdistill.scene.scene import PRESENT, Scene
 from wmdistill.sim.vehicle import REAR_AXLE
@@ -85,7 +85,7 @@ def observe(
         ego=geometry.agents_to_local(ego, ego),
         agents=_nearby_agents(world.agents, agent, ego),
         pieces=_nearby_pieces(roads, scene, ego),
-        signals=_nearby_signals(roads, scene, world.signals, ego),
+        signals=facing_signals(*roads.stop_lines(scene), world.signals, ego),
         route=None if route is None else _route_ahead(route, world.signals, ego),
     )
 
@@ -102,12 +102,12 @@ def _observe_first_car(pool: Pool, step: Array) -> Observation:
     return observe(pool.roads, scene, pool.log.world(scene, step), agent, route)
 
 
-def _masked(entries: Any, valid: Array) -> Any:
+def masked(entries: Any, valid: Array) -> Any:
     entries = entries._replace(valid=valid)
     return jax.tree.map(lambda field: jnp.where(valid, field, jnp.zeros_like(field)), entries)
 
 
-def _on_level(local: Any) -> Array:
+def on_level(local: Any) -> Array:
     """Allows for slopes, and still hides what passes overhead or below."""
     return jnp.abs(local.z) < geometry.LEVEL_HEIGHT + 0.1 * geometry.norm(local.x, local.y)
 
@@ -128,26 +128,29 @@ def rank_agents(agents: Agents, own: Array, ego: Agents) -> tuple[Array, Array]:
 def _nearby_agents(agents: Agents, own: Array, ego: Agents) -> Agents:
     score, chosen = rank_agents(agents, own, ego)
     local = geometry.agents_to_local(ego, agents.take(chosen))
-    return _masked(local, (score > -jnp.inf) & _on_level(local))
+    return masked(local, (score > -jnp.inf) & on_level(local))
+
+
+def view_centre(ego: Agents) -> tuple[Array, Array]:
+    """Where the car will be in a moment."""
+    return geometry.to_world(ego, 2 + 0.6 * jnp.clip(ego.speed, 0, 20), 0.0)
 
 
 def _nearby_pieces(roads: Roads, scene: Array, ego: Agents) -> Pieces:
-    # The view is centred where the car will be in a moment.
-    x, y = geometry.to_world(ego, 2 + 0.6 * jnp.clip(ego.speed, 0, 20), 0.0)
+    x, y = view_centre(ego)
     layers = [layer.nearest(scene, x, y) for layer in (roads.lanes, roads.edges, roads.markings)]
     local = geometry.pose_to_local(ego, jax.tree.map(lambda *f: jnp.concatenate(f), *layers))
-    return _masked(local, local.valid & _on_level(local))
+    return masked(local, local.valid & on_level(local))
 
 
-def _nearby_signals(roads: Roads, scene: Array, states: Array, ego: Agents) -> VisibleSignals:
-    lines, listed = roads.stop_lines(scene)
+def facing_signals(lines: StopLines, listed: Array, states: Array, ego: Agents) -> VisibleSignals:
     local = geometry.pose_to_local(ego, VisibleSignals._make([*lines, states, listed]))
     facing = (local.cos > 0.3) & (local.x > -10) & (local.x < SIGHT) & (jnp.abs(local.y) < 30)
     rank = jnp.abs(local.x) + 5 * jnp.abs(local.y)
     # A signal whose state is unknown stays hidden: it may be listed only because it is seen later.
-    usable = listed & facing & _on_level(local) & (states > 0)
+    usable = listed & facing & on_level(local) & (states > 0)
     score, chosen = jax.lax.top_k(jnp.where(usable, -rank, -jnp.inf), VISIBLE_SIGNALS)
-    return _masked(jax.tree.map(lambda field: field[chosen], local), score > -jnp.inf)
+    return masked(jax.tree.map(lambda field: field[chosen], local), score > -jnp.inf)
 
 
 def locate_on_route(route: Route, car: Agents) -> tuple[Array, Array]:
@@ -197,7 +200,7 @@ def _route_ahead(route: Route, signals: Array, ego: Agents) -> RouteAhead:
         stop_sign_distance=next_stop(route.stop_sign_station, True)[0],
         valid=route.valid,
     )
-    return _masked(ahead, route.valid)
+    return masked(ahead, route.valid)
 
 
 _LEFTWARD_FIELDS = {"y", "sin", "vy", "yaw_rate", "heading", "curvature"}

@@ -53,10 +53,8 @@ def with_cars(episode: Episode, cars: Agents) -> Episode:
 
 def sidestep(car: Agents, left: Array, turn: Array) -> Agents:
     """The car moved `left` metres sideways, and turned by `turn` radians."""
-    x, y = geometry.to_world(car, 0.0, left)
-    cos, sin = geometry.rotate(jnp.cos(turn), jnp.sin(turn), car.cos, car.sin)
     vx, vy = geometry.rotate(jnp.cos(turn), jnp.sin(turn), car.vx, car.vy)
-    return car._replace(x=x, y=y, cos=cos, sin=sin, vx=vx, vy=vy)
+    return geometry.moved(car, 0.0, left, turn)._replace(vx=vx, vy=vy)
 
 
 def rollout(

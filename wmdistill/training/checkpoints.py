@@ -13,16 +13,14 @@ from etils import epath
 from wmdistill import cluster, files, sharding
 from wmdistill.errors import DamageError, InputError
 from wmdistill.models.arrays import read_arrays, write_arrays
-from wmdistill.models.exports import KINDS, Model, save_export
-from wmdistill.models.planner import blank_params
-from wmdistill.nn.encoder import NetworkConfig
+from wmdistill.models.exports import Model, rebuilt, save_export
 from wmdistill.progress import notify
+from wmdistill.training.objective import TRAINING_ONLY
 from wmdistill.training.step import TrainState
 from wmdistill.training.workdir import Workdir
 
 FORMAT_VERSION = 1
 _ABOUT, _TUNING = "about.json", "tuning.json"
-_PARTS = ("params", "optimiser")
 _LOST_PROGRESS = 0.5  # Its weight beside failures, of which a timid policy has few.
 
 Value = TypeVar("Value")
@@ -42,21 +40,21 @@ class Checkpoints(NamedTuple):
 
         return cluster.at_primary(listed)
 
-    def save(self, state: TrainState, kind: str, network: NetworkConfig) -> None:
-        step = int(state.step)
+    def save(self, state: TrainState, kind: str, network: Any) -> None:
+        step, parts = int(state.step), _parts(state)
         final = self.directory / str(step)
         # A bucket cannot rename a folder in one step.
         draft = final if files.in_bucket(final) else self.directory / "unfinished"
         cluster.at_primary(lambda: draft.rmtree(missing_ok=True))
-        sums = cluster.gather({part: _checksum(getattr(state, part)) for part in _PARTS})
+        sums = cluster.gather({part: _checksum(tree) for part, tree in parts.items()})
         about = {
             "format_version": FORMAT_VERSION,
             "kind": kind,
             "network": dataclasses.asdict(network),
-            "checksums": {part: sum(own[part] for own in sums) % 2**32 for part in _PARTS},
+            "checksums": {part: sum(own[part] for own in sums) % 2**32 for part in parts},
         }
-        for part in _PARTS:
-            write_arrays(draft / part, getattr(state, part), alone=False)
+        for part, tree in parts.items():
+            write_arrays(draft / part, tree, alone=False)
 
         def finish() -> None:
             files.write_json(draft / _ABOUT, about)
@@ -80,7 +78,9 @@ class Checkpoints(NamedTuple):
         """On the devices of `blank`, wherever it was saved."""
 
         def read(step: int) -> TrainState:
-            return TrainState(step, *(self._read(step, p, getattr(blank, p)) for p in _PARTS))
+            parts = {part: self._read(step, part, like) for part, like in _parts(blank).items()}
+            params, optimiser = parts.pop("params"), parts.pop("optimiser")
+            return TrainState(step, params | parts, optimiser)
 
         state = self._first_sound(self.steps()[::-1], read)
         return state and jax.tree.map(lambda a, b: sharding.place(a, b.sharding), state, blank)
@@ -94,13 +94,18 @@ class Checkpoints(NamedTuple):
         cluster.at_primary(lambda: files.write_json(self.directory / str(step) / _TUNING, content))
 
     def ranking(self) -> list[int]:
-        """By failures and progress in tuning; of equals, the last first; then those not tuned."""
+        """By failures and progress in tuning, or for a model that has none by its ADE.
+
+        Of equals the last comes first, and those that are not tuned come after all others.
+        """
 
         def rank(step: int) -> tuple[float, int]:
             if (tuning := self._tuning(step)) is None:
                 return np.inf, -step
+            if "progress" not in tuning:
+                return tuning.get("ade") or 0, -step
             failures = tuning.get("failure_rate") or 0
-            return failures - _LOST_PROGRESS * tuning.get("progress", 0), -step
+            return failures - _LOST_PROGRESS * tuning["progress"], -step
 
         steps = self.steps()
         return cluster.at_primary(lambda: sorted(steps, key=rank))
@@ -112,10 +117,8 @@ class Checkpoints(NamedTuple):
         return found
 
     def model(self, step: int) -> Model:
-        about = self._about(step)
-        network = NetworkConfig(**about["network"])
-        blank = blank_params(network, anchored=about["kind"] == "world_model")
-        return KINDS[about["kind"]](self._read(step, "params", blank), network)
+        read = functools.partial(self._read, step, "params")
+        return rebuilt(self.directory / str(step), self._about(step), read)
 
     def _about(self, step: int) -> dict[str, Any]:
         path = self.directory / str(step) / _ABOUT
@@ -155,6 +158,13 @@ class Checkpoints(NamedTuple):
         return aside
 
 
+def _parts(state: TrainState) -> dict[str, Any]:
+    """What only training needs is stored apart, so that `params` are exactly the model's."""
+    params = dict(state.params)
+    branch = {TRAINING_ONLY: params.pop(TRAINING_ONLY)} if TRAINING_ONLY in params else {}
+    return {"params": params, "optimiser": state.optimiser, **branch}
+
+
 def _checksum(tree: Any) -> int:
     """The sum of all words that this process writes, to which any sharding adds up."""
     total = 0
@@ -169,10 +179,12 @@ def _checksum(tree: Any) -> int:
 
 
 def export_checkpoint(
-    workdir: Workdir, stage: str, step: int | None, output: files.PathLike
-) -> int:
-    """Returns the step, which is by default the best."""
-    seed, kept = workdir.stored_settings()["seed"], Checkpoints(workdir.checkpoints(stage))
+    workdir: Workdir, stage: str | None, step: int | None, output: files.PathLike
+) -> tuple[str, int]:
+    """Returns the stage and the step: by default the job's last, and the best."""
+    stored = workdir.stored_settings()
+    stage = stage or ("tokens" if stored.get("config.job") == "tokens" else "student")
+    seed, kept = stored["seed"], Checkpoints(workdir.checkpoints(stage))
     if not (ranking := kept.ranking()):
         raise InputError(f"{workdir.path} has no checkpoint of the {stage} stage")
     step = ranking[0] if step is None else step
@@ -180,4 +192,4 @@ def export_checkpoint(
         listed = ", ".join(map(str, sorted(ranking)))
         raise InputError(f"--step={step} is not kept for the {stage} stage, only: {listed}")
     save_export(output, kept.model(step), stage=stage, step=step, seed=seed)
-    return step
+    return stage, step

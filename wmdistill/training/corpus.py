@@ -2,16 +2,20 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from wmdistill import cluster
 from wmdistill.data.indexing import POOL_SCENES
 from wmdistill.data.loading import Data, generated_data
 from wmdistill.errors import InputError
-from wmdistill.evaluation.benchmark import Course, courses
+from wmdistill.evaluation.benchmark import courses
 from wmdistill.scene.episodes import is_episode
 from wmdistill.training.experiment import DataConfig
 from wmdistill.training.feed import Source, hold_out
+
+# Scenes, positions, the size of a pool and the number of workers, to pools that can be scored on.
+Loader = Callable[..., Iterator[Any]]
 
 
 class Corpus:
@@ -34,6 +38,7 @@ class Corpus:
             )
         self._data, self._workers = data or [generated], workers
         self._pool_scenes = min(config.pool_scenes, POOL_SCENES)
+        self._tuning: dict[Loader, list[Any]] = {}
         self._held = [
             hold_out(len(part.split("train")), config.tuning_share, config.max_tuning_scenes)
             for part in self._data
@@ -52,18 +57,23 @@ class Corpus:
             odds = config.generated_share / (1 - config.generated_share)
             self.sources.append(Source(generated.split("train"), everything, odds))
 
-    @functools.cached_property
-    def tuning_courses(self) -> list[Course]:
-        """This process's share."""
-        return [
-            course
-            for part, (_, held) in zip(self._data, self._held, strict=True)
-            for course in courses(part.split("train"), held, self._pool_scenes, self._workers)
-        ]
+    def tuning(self, load: Loader) -> list[Any]:
+        """This process's share of the tuning scenes, which is loaded once."""
+        if load not in self._tuning:
+            self._tuning[load] = [
+                pool
+                for part, (_, held) in zip(self._data, self._held, strict=True)
+                for pool in load(part.split("train"), held, self._pool_scenes, self._workers)
+            ]
+        return self._tuning[load]
+
+    @property
+    def holds_out(self) -> bool:
+        return any(len(held) for _, held in self._held)
 
     @functools.cached_property
     def can_tune(self) -> bool:
-        return any(cluster.gather(any(map(len, self.tuning_courses))))
+        return any(cluster.gather(any(map(len, self.tuning(courses)))))
 
     @functools.cached_property
     def scored_split(self) -> str:
@@ -82,9 +92,9 @@ class Corpus:
         scenes = (scene for part in self._data for scene in part.splits.get(name, ()))
         return cluster.at_primary(lambda: any(is_episode(scene.tracks).any() for scene in scenes))
 
-    def scoring_courses(self) -> Iterator[Course]:
+    def scoring(self, load: Loader) -> Iterator[Any]:
         if self.scored_split == "tuning":
-            yield from self.tuning_courses
+            yield from self.tuning(load)
         for part in self._data:
             if scenes := part.splits.get(self.scored_split):
-                yield from courses(scenes, None, self._pool_scenes, self._workers)
+                yield from load(scenes, None, self._pool_scenes, self._workers)

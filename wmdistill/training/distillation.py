@@ -10,7 +10,7 @@ from flax import struct
 
 from wmdistill.models.planner import Example
 from wmdistill.models.student import Student
-from wmdistill.models.world_model import LearnedTraffic, TrafficConfig, WorldModel
+from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Array
 from wmdistill.scene.pool import Roads
@@ -19,6 +19,7 @@ from wmdistill.settings import bounded
 from wmdistill.sim.anchors import logged_anchor
 from wmdistill.sim.contacts import Watchlist, check_contacts
 from wmdistill.sim.drivers import Driver, LogDriver, PolicyDriver
+from wmdistill.sim.legs import TrafficConfig
 from wmdistill.sim.logged_drive import LoggedDrive
 from wmdistill.sim.protocols import PLAN_STEPS, Teacher, Traffic
 from wmdistill.sim.rollout import Transition, rollout, start_episode, with_cars
@@ -38,7 +39,7 @@ _START_SPREAD = np.array(Displacement(along=0.5, speed=0.5, across=0.35, heading
 class DistillationConfig:
     rollout_steps: int = bounded(50, 1, HORIZON)
     anchor_steps: int = 35  # How far ahead the teacher's goal lies; 0 gives it none.
-    traffic: Literal["world_model", "log"] = "world_model"
+    traffic: Literal["world_model", "tokens", "log"] = "world_model"
     learned_traffic: TrafficConfig = TrafficConfig()
     vehicle: VehicleNoise = VehicleNoise()
     refinement: RefinementConfig = RefinementConfig()
@@ -51,7 +52,7 @@ class DistillationConfig:
 
 class Distillation(PlannerObjective):
     teacher: Teacher
-    world_model: WorldModel
+    traffic_model: TrafficModel
     config: DistillationConfig = struct.field(pytree_node=False)
 
     @property
@@ -92,8 +93,8 @@ class Distillation(PlannerObjective):
         if config.states == "student":
             driver = PolicyDriver(Student(params, self.network), config.vehicle)
         traffic: Traffic = LogReplay(log)
-        if config.traffic == "world_model":
-            traffic = LearnedTraffic(self.world_model, log, config.learned_traffic)
+        if config.traffic != "log":
+            traffic = as_traffic(self.traffic_model, log, config.learned_traffic)
         watchlist = Watchlist.of(episode.history)
         kept = rollout(roads, episode, driver, traffic, self.updates, keys[2], record, watchlist)
         observation, target, lost, stray, contacts = jax.tree.map(lambda field: field[0], kept)

@@ -12,6 +12,7 @@ from wmdistill.data.generated.drivers import DriverHabits
 from wmdistill.data.indexing import POOL_SCENES
 from wmdistill.data.loading import GENERATED_SCENES
 from wmdistill.errors import InputError
+from wmdistill.models.tokens.network import NANO, TokenNetworkConfig
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.settings import bounded
 from wmdistill.sharding import MachineConfig
@@ -19,6 +20,7 @@ from wmdistill.training.cloning import CloningConfig
 from wmdistill.training.distillation import DistillationConfig
 from wmdistill.training.objective import LossConfig
 from wmdistill.training.step import OptimiserConfig
+from wmdistill.training.token_fitting import TokenStageConfig
 from wmdistill.training.world_fitting import FittingConfig
 
 
@@ -45,7 +47,19 @@ class ModelConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class TokensConfig:
+    network: TokenNetworkConfig = NANO
+    disk_radius: float = bounded(0.05, 0.001)  # m, within which motions become one token
+    vocabulary_scenes: int = bounded(1000, 1)
+    cloning: TokenStageConfig = TokenStageConfig(OptimiserConfig(6000, 8))
+    fine_tuning: TokenStageConfig = TokenStageConfig(
+        OptimiserConfig(500, 8, 2e-4), closest_among=32
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class Experiment:
+    job: Literal["distillation", "tokens"] = "distillation"
     data: DataConfig = DataConfig()
     world_model: ModelConfig = ModelConfig()
     fitting: FittingConfig = FittingConfig()
@@ -55,6 +69,7 @@ class Experiment:
     perturbation: CloningConfig = CloningConfig(displaced=0.75)
     distillation: DistillationConfig = DistillationConfig()
     baselines: Literal["both", "cloned", "none"] = "both"
+    tokens: TokensConfig = TokensConfig()  # For the job of that name.
     checkpoints: int = bounded(5, 1)  # In each stage, evenly spaced. All are kept.
     tuning_repeats: int = 3  # Drives of each tuning episode; 0 takes the last checkpoint.
     machine: MachineConfig = MachineConfig()
@@ -62,7 +77,11 @@ class Experiment:
     @property
     def common_batch(self) -> int:
         """The largest number that divides every stage's batch."""
-        return math.gcd(self.world_model.optimiser.batch_size, self.policy.optimiser.batch_size)
+        parts = {
+            "distillation": (self.world_model, self.policy),
+            "tokens": (self.tokens.cloning, self.tokens.fine_tuning),
+        }
+        return math.gcd(*(part.optimiser.batch_size for part in parts[self.job]))
 
 
 def named_experiments() -> dict[str, Path]:

@@ -13,13 +13,16 @@ from wmdistill import sharding
 from wmdistill.data.indexing import index_scenes
 from wmdistill.data.loading import Data
 from wmdistill.models.planner import blank_params
+from wmdistill.models.tokens import model as token_model
 from wmdistill.models.world_model import WorldModel
 from wmdistill.scene.capacity import Capacity, Extents, padded
+from wmdistill.training.distillation_job import policy_stages, world_stage
 from wmdistill.training.experiment import Experiment
 from wmdistill.training.feed import shards_at
-from wmdistill.training.pipeline import Stage, completed, policy_stages, world_stage
+from wmdistill.training.loop import Stage
+from wmdistill.training.pipeline import completed
 from wmdistill.training.samples import sharded_pool, training_scene
-from wmdistill.training.step import Learner
+from wmdistill.training.token_job import cloning_stage, fine_tuning_stage
 
 _SAMPLE = 64  # Scenes, from which the size of a pool is extrapolated.
 _COLLECTIVE = re.compile(
@@ -35,12 +38,21 @@ def measure_footprint(config: Experiment, data: Data) -> dict[str, Any]:
     config = completed(config, {})
     mesh = sharding.training_mesh(config.common_batch, config.machine)
     pools = _blank_pools(config, data, mesh)
-    teacher = WorldModel(blank_params(config.world_model.network, True), config.world_model.network)
-    stages = [world_stage(config, 0), *policy_stages(config, teacher, 0)]
     return {
         "mesh": dict(mesh.shape),
-        "stages": {s.name: _stage_footprint(s, config, mesh, pools) for s in stages},
+        "stages": {s.name: _stage_footprint(s, config, mesh, pools) for s in _stages(config)},
     }
+
+
+def _stages(config: Experiment) -> list[Stage]:
+    network = config.tokens.network
+    tokens = token_model.TokenModel(token_model.blank_params(network), network)
+    if config.job == "tokens":
+        cloning = cloning_stage(config.tokens, tokens.vocabulary, 0)
+        return [cloning, fine_tuning_stage(config.tokens, tokens, 0)]
+    teacher = WorldModel(blank_params(config.world_model.network, True), config.world_model.network)
+    traffic = tokens if config.distillation.traffic == "tokens" else teacher
+    return [world_stage(config, 0), *policy_stages(config, teacher, traffic, 0)]
 
 
 def _blank(tree: Any, where: NamedSharding, copies: int = 1) -> Any:
@@ -66,9 +78,9 @@ def _blank_pools(config: Experiment, data: Data, mesh: Mesh) -> Any:
 
 
 def _stage_footprint(stage: Stage, config: Experiment, mesh: Mesh, pools: Any) -> dict[str, Any]:
-    learner = Learner(stage.optimiser, mesh, config.machine)
+    learner = stage.learner(mesh, config.machine)
     state = learner.blank_state(stage.make_params)
-    objective, key = _blank((stage.objective, stage.key), sharding.replicated(mesh))
+    objective, key = _blank(stage.inputs, sharding.replicated(mesh))
     compiled = learner.round.lower(state, objective, pools, key).compile()
 
     def megabytes(tree: Any) -> float:

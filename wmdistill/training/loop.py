@@ -15,7 +15,6 @@ from jax.sharding import Mesh
 
 from wmdistill import cluster, sharding, stopping
 from wmdistill.models.exports import Model
-from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.progress import notify, progress_bar
 from wmdistill.training.board import Board, means
 from wmdistill.training.checkpoints import Checkpoints
@@ -28,15 +27,27 @@ from wmdistill.training.workdir import Workdir
 _LOGS_PER_STAGE = 200
 _STRETCH = 1.0  # s
 
+Tuner = Callable[[Model], dict[str, Any]]  # A checkpoint's figures on the tuning scenes.
+
 
 class Stage(NamedTuple):
     name: str
     kind: str  # Of model, as in an export.
-    network: NetworkConfig
+    network: Any  # Its settings.
     make_params: jax.tree_util.Partial
     objective: Objective
     optimiser: OptimiserConfig
-    key: np.ndarray  # Key data.
+    key: jax.Array
+    frozen: tuple[str, ...] = ()
+    example_size: int = 1
+
+    def learner(self, mesh: Mesh, machine: sharding.MachineConfig) -> Learner:
+        return Learner(self.optimiser, mesh, machine, self.frozen, self.example_size)
+
+    @property
+    def inputs(self) -> tuple[Objective, np.ndarray]:
+        """What every device gets a copy of."""
+        return self.objective, np.asarray(jax.random.key_data(self.key))
 
 
 class Loop(NamedTuple):
@@ -46,20 +57,19 @@ class Loop(NamedTuple):
     feed: Feed
     mesh: Mesh
     machine: sharding.MachineConfig
-    tune: Callable[[Model], dict[str, Any]]
     checkpoints: int
     profile: str | None = None  # A folder for a trace of one stretch of each stage.
 
-    def run(self, stage: Stage) -> tuple[Model, int]:
+    def run(self, stage: Stage, tune: Tuner) -> tuple[Model, int]:
         """Trains from the newest sound checkpoint on. Returns the best model, and its step."""
         kept = Checkpoints(self.workdir.checkpoints(stage.name))
-        learner = Learner(stage.optimiser, self.mesh, self.machine)
+        learner = stage.learner(self.mesh, self.machine)
         state = kept.newest(learner.blank_state(stage.make_params)) if kept.steps() else None
         steps = stage.optimiser.steps
         if state is None or int(state.step) < steps or not kept.is_tuned(steps):
             state = state or learner.initial_state(stage.make_params)
             with contextlib.ExitStack() as stack:
-                _Training(self, stage, learner, kept, state, stack).run()
+                _Training(self, stage, learner, kept, state, stack).run(tune)
         return kept.best()
 
 
@@ -87,7 +97,7 @@ class _Training:
         self._turns = min(loop.feed.turns(steps * stage.optimiser.batch_size), self._rounds)
         spaced = np.ceil(np.linspace(0, self._rounds, loop.checkpoints + 1)[1:])
         self._candidates = {int(round) * self._updates for round in spaced}
-        self._objective, self._key = sharding.replicate((stage.objective, stage.key), loop.mesh)
+        self._objective, self._key = sharding.replicate(stage.inputs, loop.mesh)
         self._programs: dict[int, Any] = {}
         self._unlogged: list[Metrics] = []
         self._stretch, self._stretches, self._waited = 1, 0, 0.0
@@ -104,8 +114,8 @@ class _Training:
     def _step(self) -> int:
         return self._round * self._updates
 
-    def run(self) -> None:
-        self._keep_candidate()
+    def run(self, tune: Tuner) -> None:
+        self._keep_candidate(tune)
         while self._round < self._rounds:
             turn, began = self._round * self._turns // self._rounds, time.monotonic()
             hand = self._loop.feed.hand(turn, self._turns, _STRETCH)
@@ -119,7 +129,7 @@ class _Training:
                 raise KeyboardInterrupt
             if hand and all(ready):
                 self._advance(hand, min(self._round + min(stretch), self._next_pause(turn)))
-                self._keep_candidate()
+                self._keep_candidate(tune)
 
     @property
     def _log_period(self) -> int:
@@ -176,15 +186,16 @@ class _Training:
         self._saved, self._saved_at = self._step, time.monotonic()
         stopping.set_unsaved(False)
 
-    def _keep_candidate(self) -> None:
+    def _keep_candidate(self, tune: Tuner) -> None:
         """It is saved first, so that a stop need not wait for the drive."""
         if self._step not in self._candidates:
             return
         self._save()
         if not self._kept.is_tuned(self._step):
-            figures = self._loop.tune(self._kept.model(self._step))
+            figures = tune(self._kept.model(self._step))
             self._kept.record_tuning(self._step, figures)
+            known = {f"tuning/{n}": value for n, value in figures.items() if value is not None}
+            self._board.add(self._step, known)
             if figures.get("failure_rate") is not None:
-                self._board.add(self._step, {f"tuning/{n}": v for n, v in figures.items()})
                 self._shown["fails"] = f"{figures['failure_rate']:.1%}"
                 self._bar.set_postfix(self._shown, refresh=False)

@@ -17,6 +17,8 @@ from wmdistill.training.samples import TrainingPool
 # Each is a (total, count) pair, so that any number of them add up to a mean.
 Metrics = dict[str, tuple[Array, Array]]
 
+TRAINING_ONLY = "training_only"  # Among the parameters, what no export is to have.
+
 _OUTLIER_SIZE = 10.0  # In the head's units: as a rule, tens of m/s² and of metres.
 
 

@@ -1,35 +1,26 @@
-"""The main job: fit the world model, train the baselines, distil the student, and score."""
+"""Checks a run's settings, claims its workdir, opens its data, and hands over to its job."""
 
 import contextlib
 import dataclasses
 import functools
 import math
 import re
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import jax
-import numpy as np
 
 from wmdistill import cluster, files, settings, sharding
 from wmdistill.data.loading import Data
 from wmdistill.errors import InputError
-from wmdistill.evaluation.benchmark import Trial, join_results, run_trials, summarise_each
-from wmdistill.evaluation.summary import summarise
-from wmdistill.models.exports import Model, fingerprint, kind_of, save_export
-from wmdistill.models.planner import params_maker
-from wmdistill.models.world_model import WorldModel
-from wmdistill.training.cloning import Cloning
+from wmdistill.models.exports import KINDS, Model, fingerprint, kind_of
+from wmdistill.training import distillation_job, token_job
 from wmdistill.training.corpus import Corpus
-from wmdistill.training.distillation import Distillation
 from wmdistill.training.experiment import Experiment, ModelConfig
 from wmdistill.training.feed import Feed
-from wmdistill.training.loop import Loop, Stage
+from wmdistill.training.loop import Loop
 from wmdistill.training.objective import LogObjective
 from wmdistill.training.workdir import Workdir
-from wmdistill.training.world_fitting import WorldFitting
 
+_JOBS = {"distillation": distillation_job.run, "tokens": token_job.run}
 _FREE_TO_CHANGE = re.compile(r"^config\.machine\.|\.remat$")
 
 
@@ -44,9 +35,7 @@ def run_experiment(
 ) -> dict[str, Any]:
     """Runs what the workdir still lacks, and returns what it writes to metrics.json."""
     settings.check(config)
-    given = {kind_of(model): model for model in init_from}
-    if len(given) < len(init_from):
-        raise InputError("--init_from takes at most one world model and one policy")
+    given = _by_kind(config, init_from)
     config = completed(config, given)
     machine, workdir = config.machine, Workdir(files.locate(directory))
     mesh = sharding.training_mesh(config.common_batch, machine)
@@ -77,16 +66,13 @@ def run_experiment(
         feed.first()
         corpus.require_episodes()
         claim()
-        tune = functools.partial(_tune, corpus, config.tuning_repeats)
-        loop = Loop(workdir, feed, mesh, machine, tune, config.checkpoints, traces)
-        trials = {"log": Trial("log")} | {n: Trial(m) for n, m in _train(config, loop, given, seed)}
-        feed.close()
-        summaries = run_trials(corpus.scoring_courses(), trials, summarise_each)
-        metrics = {"split": corpus.scored_split, "traffic": "log", **summaries}
+        loop = Loop(workdir, feed, mesh, machine, config.checkpoints, traces)
+        scores = _JOBS[config.job](config, loop, corpus, given, seed)
+        metrics = {"split": corpus.scored_split, **scores}
         return cluster.at_primary(lambda: workdir.write_metrics(metrics))
 
 
-def completed(config: Experiment, given: dict[str, Model]) -> Experiment:
+def completed(config: Experiment, given: dict[str, Any]) -> Experiment:
     """With the networks of the exports given, updates in whole rounds, and shards of equal size."""
 
     def complete(part: ModelConfig, kind: str, round: int) -> ModelConfig:
@@ -96,6 +82,10 @@ def completed(config: Experiment, given: dict[str, Model]) -> Experiment:
         return ModelConfig(network, dataclasses.replace(part.optimiser, steps=steps), part.loss)
 
     shared_round = math.lcm(LogObjective.updates, config.distillation.rollout_steps)
+    tokens, distillation = config.tokens, config.distillation
+    if "tokens" in given:
+        tokens = dataclasses.replace(tokens, network=given["tokens"].config)
+        distillation = dataclasses.replace(distillation, traffic="tokens")
     return dataclasses.replace(
         config,
         data=dataclasses.replace(
@@ -103,74 +93,19 @@ def completed(config: Experiment, given: dict[str, Model]) -> Experiment:
         ),
         world_model=complete(config.world_model, "world_model", LogObjective.updates),
         policy=complete(config.policy, "policy", shared_round),
+        tokens=tokens,
+        distillation=distillation,
     )
 
 
-def _key(seed: int, purpose: str) -> jax.Array:
-    return jax.random.fold_in(jax.random.key(seed), zlib.crc32(purpose.encode()))
-
-
-def _stage(
-    name: str, part: ModelConfig, objective: Any, seed: int, start: Model | None = None
-) -> Stage:
-    kind = "world_model" if name == "world_model" else "policy"
-    make_params = params_maker(part.network, kind == "world_model", _key(seed, "first"))
-    if start:
-        make_params = jax.tree_util.Partial(_unchanged, start.params)
-    key = np.asarray(jax.random.key_data(_key(seed, name)))
-    return Stage(name, kind, part.network, make_params, objective, part.optimiser, key)
-
-
-def _unchanged(params: Any) -> Any:
-    return params
-
-
-def world_stage(config: Experiment, seed: int) -> Stage:
-    part = config.world_model
-    return _stage("world_model", part, WorldFitting(part.network, part.loss, config.fitting), seed)
-
-
-def policy_stages(
-    config: Experiment, teacher: WorldModel, seed: int, start: Model | None = None
-) -> list[Stage]:
-    part, count = config.policy, ("none", "cloned", "both").index(config.baselines)
-    baselines = [("cloned", config.cloning), ("perturbed", config.perturbation)][:count]
-    objectives: dict[str, Any] = {n: Cloning(part.network, part.loss, c) for n, c in baselines}
-    objectives["student"] = Distillation(
-        part.network, part.loss, teacher, teacher, config.distillation
-    )
-    return [_stage(name, part, objective, seed, start) for name, objective in objectives.items()]
-
-
-def _train(
-    config: Experiment, loop: Loop, given: dict[str, Model], seed: int
-) -> Iterator[tuple[str, Model]]:
-    def exported(name: str, model: Model, step: int | None) -> Model:
-        def write() -> None:
-            if not loop.workdir.has_export(name):
-                # In a bucket, a kill can leave part of one.
-                loop.workdir.export(name).rmtree(missing_ok=True)
-                save_export(loop.workdir.export(name), model, stage=name, step=step, seed=seed)
-
-        cluster.at_primary(write)
-        return model
-
-    if "world_model" in given:
-        teacher = exported("world_model", given["world_model"], None)
-    else:
-        teacher = exported("world_model", *loop.run(world_stage(config, seed)))
-    assert isinstance(teacher, WorldModel)
-    yield "teacher", teacher
-    for stage in policy_stages(config, teacher, seed, given.get("policy")):
-        yield stage.name, exported(stage.name, *loop.run(stage))
-
-
-def _tune(corpus: Corpus, repeats: int, model: Model) -> dict[str, Any]:
-    """The first drive is the benchmark's. The others start displaced, which lowers the noise."""
-    if not (repeats and corpus.can_tune):
-        return {}
-    trials = {repeat: Trial(model, displaced=repeat > 0, seed=repeat) for repeat in range(repeats)}
-    summary = run_trials(
-        corpus.tuning_courses, trials, lambda results: summarise(join_results([*results.values()]))
-    )
-    return {name: summary[name] for name in summary["intervals"]}
+def _by_kind(config: Experiment, init_from: Sequence[Model]) -> dict[str, Any]:
+    given, traffic = {kind_of(model): model for model in init_from}, config.distillation.traffic
+    if len(given) < len(init_from):
+        raise InputError("--init_from takes at most one world model, token model and policy")
+    if config.job == "tokens" and (others := given.keys() - {"tokens"}):
+        raise InputError(f"this experiment trains a token model, not {KINDS[min(others)].title}")
+    if config.job == "distillation" and traffic == "tokens" and "tokens" not in given:
+        raise InputError("distillation.traffic=tokens needs a token model's export as --init_from")
+    if config.job == "distillation" and traffic == "log" and "tokens" in given:
+        raise InputError("--init_from gives a token model as traffic, and distillation.traffic=log")
+    return given

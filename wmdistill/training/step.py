@@ -19,7 +19,7 @@ from wmdistill.sharding import BATCH, DATA, FSDP, MachineConfig
 from wmdistill.training.objective import Metrics, Objective
 from wmdistill.training.samples import TrainingPool
 
-_FEW_EXAMPLES = 50_000
+_FEW_STATES = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,10 +46,6 @@ class Report(NamedTuple):
     finite_loss: Array  # [updates, batch]
 
 
-def _matrices(params: Any) -> Any:
-    return jax.tree.map(lambda array: array.ndim > 1, params)
-
-
 @dataclasses.dataclass(frozen=True)
 class Learner:
     """An optimiser on a mesh. Equal ones share their compiled programs."""
@@ -57,6 +53,8 @@ class Learner:
     config: OptimiserConfig
     mesh: Mesh
     machine: MachineConfig = MachineConfig()
+    frozen: tuple[str, ...] = ()  # Parameters under any of these names stay as they are.
+    example_size: int = 1  # The states in one example.
 
     def initial_state(self, make_params: jax.tree_util.Partial) -> TrainState:
         """No device ever holds more of it than its share."""
@@ -84,7 +82,14 @@ class Learner:
     def _adamw(self) -> optax.GradientTransformation:
         peak, steps = self.config.learning_rate, self.config.steps
         rate = optax.warmup_cosine_decay_schedule(peak / 100, peak, steps // 30, steps, peak / 100)
-        return optax.adamw(rate, b2=0.99, weight_decay=self.config.weight_decay, mask=_matrices)
+        decay = self.config.weight_decay
+        return optax.adamw(rate, b2=0.99, weight_decay=decay, mask=self._trained_matrices)
+
+    def _trains(self, path: Any) -> bool:
+        return not any(getattr(entry, "key", None) in self.frozen for entry in path)
+
+    def _trained_matrices(self, params: Any) -> Any:
+        return jax.tree.map_with_path(lambda path, a: a.ndim > 1 and self._trains(path), params)
 
     def _shardings(self, state: TrainState) -> Any:
         return sharding.on_mesh(sharding.fsdp_specs(state, self.machine), self.mesh)
@@ -159,6 +164,9 @@ class Learner:
         """This device's part of the whole batch's gradient."""
 
         def loss(params: Any, part: tuple[Any, Array]) -> tuple[Array, tuple[Array, Metrics]]:
+            params = jax.tree.map_with_path(
+                lambda path, a: a if self._trains(path) else jax.lax.stop_gradient(a), params
+            )
             losses, metrics = jax.vmap(objective.loss, (None, 0, 0))(params, *part)
             return losses.sum() / self.config.batch_size, (losses, metrics)
 
@@ -206,6 +214,6 @@ def _compiled_start(learner: Learner) -> Any:
 
 @functools.cache
 def _compiled_round(learner: Learner) -> Any:
-    brief = learner.config.steps * learner.config.batch_size < _FEW_EXAMPLES
+    brief = learner.config.steps * learner.config.batch_size * learner.example_size < _FEW_STATES
     options = sharding.compiler_options(brief)
     return jax.jit(learner._round, donate_argnums=0, compiler_options=options)
