@@ -99,14 +99,14 @@ def untrained(kind):
 
 
 @functools.cache
-def token_model():
+def token_model(config=MICRO):
     """Untrained, with all its weights stirred, so that what it sees shows in what it does."""
-    vocabulary = build_vocabulary([scene.tracks for scene in generated(5)], MICRO.tokens, 0.1, 0)
+    vocabulary = build_vocabulary([scene.tracks for scene in generated(5)], config.tokens, 0.1, 0)
     rng = np.random.default_rng(0)
     params = jax.tree.map(
-        lambda blank: rng.normal(0, 0.2, blank.shape).astype(np.float32), blank_params(MICRO)
+        lambda blank: rng.normal(0, 0.2, blank.shape).astype(np.float32), blank_params(config)
     )
-    return TokenModel(params | {"vocabulary": vocabulary}, MICRO)
+    return TokenModel(params | {"vocabulary": vocabulary}, config)
 
 
 def student():

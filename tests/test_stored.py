@@ -7,7 +7,7 @@ import pytest
 
 import wmdistill
 from tests.helpers import STORED, assert_trees_close
-from tests.stored.make import readings
+from tests.stored.make import readings, token_readings
 
 each_format = pytest.mark.parametrize("folder", sorted(STORED.parent.glob("[0-9]*")))
 
@@ -17,6 +17,12 @@ def test_scenes_and_an_exported_policy_read_as_they_did(folder):
     expected = json.loads((folder / "readings.json").read_text())
     assert_trees_close(readings(folder), expected, atol=1e-6, rtol=1e-4)
     assert wmdistill.load_world_model(folder / "run" / "export" / "world_model").config.width == 4
+
+
+@each_format
+def test_a_token_model_and_a_stress_manifest_read_as_they_did(folder):
+    expected = json.loads((folder / "token_readings.json").read_text())
+    assert_trees_close(token_readings(folder), expected, atol=1e-3)
 
 
 @each_format

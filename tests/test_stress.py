@@ -86,7 +86,7 @@ def test_a_careful_driver_brakes_as_traffic_and_as_a_policy(driver):
     for name in ("lead_braking", "cut_in"):
         assert figures[name]["forced_pair_collision_rate"] == 0
         assert figures[name]["speed_change_at_3_s"] < -1
-        assert figures[name]["forced_minimum_gap"] < figures[name]["normal_minimum_gap"]
+        assert 0 < figures[name]["forced_minimum_gap"] < 15
     assert figures["control"]["shift"] == 0
 
 

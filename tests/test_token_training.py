@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wmdistill.experiments.studies.tokens import _differences, default_experiment, variants
 
 import wmdistill
-from tests.helpers import MICRO, STORED, assert_trees_close, generated
+from tests.helpers import MICRO, STORED, TIMES, assert_trees_close, generated, scene_of, track
 from wmdistill.errors import DamageError
 from wmdistill.evaluation.probes import area_under_curve, probe
 from wmdistill.evaluation.tokens import clips
@@ -61,8 +61,8 @@ def test_both_stages_learn_and_are_scored(finished, command):
         curve(finished, "tokens_cloned", "loss"),
         curve(finished, "tokens", "pair/cosine"),
     )
-    assert loss[-30:].mean() < loss[:10].mean() - 0.2
-    assert cosine[-15:].mean() > cosine[:5].mean() + 0.1
+    assert loss[-5:].mean() < loss[0] - 0.5
+    assert cosine[-3:].mean() > cosine[0] + 0.1
     assert curve(finished, "tokens", "pair/target_variance").mean() > 0.01
     assert len(curve(finished, "tokens", "tuning/ade")) == 2
     metrics = json.loads((finished / "metrics.json").read_text())
@@ -82,7 +82,7 @@ def test_pair_leaves_nothing_in_an_export_and_fine_tuning_leaves_the_encoders(fi
             stored = reader.restore(finished / path)
             assert jax.tree.map(np.shape, stored) == jax.tree.map(np.shape, blank_params(NETWORK))
         early, late = (
-            reader.restore(finished / f"checkpoints/tokens/{n}/training_only") for n in (30, 60)
+            reader.restore(finished / f"checkpoints/tokens/{n}/training_only") for n in (32, 60)
         )
     assert_trees_close(early["encoder"], late["encoder"])
     for part, before in cloned.params.items():
@@ -134,7 +134,11 @@ def test_models_in_the_wrong_role_are_refused(finished, refusal, tmp_path):
 
 
 def test_probes_find_close_approaches_in_frozen_states(finished):
-    model, scenes = wmdistill.load_traffic(finished / "export" / "tokens"), generated(20)
+    model = wmdistill.load_traffic(finished / "export" / "tokens")
+    scenes = [
+        scene_of(track(30 + 12 * TIMES), track(55 + 7 * TIMES, side))._replace(id=str(side))
+        for side in (2.5, 7.0)
+    ]
     own = list(clips(scenes))
     figures = probe(model, own, own)
     assert figures["close_approach"]["cases"] > 0

@@ -158,7 +158,7 @@ def stress(
     scenes = open_data(data).split(split)
     chosen = mine(scenes, pairs, seed) if manifest is None else read_manifest(manifest, scenes)
     measured, filmed = run_stress(scenes, chosen, others, driver, rollouts, seed, videos * draws)
-    metrics = {
+    metrics: dict[str, Any] = {
         "traffic": _mode(others),
         "policy": None if policy is None else _label(policy),
         "split": split,

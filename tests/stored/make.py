@@ -8,12 +8,24 @@ Run it when a format changes. The earlier folders stay as they are.
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import jax
+import numpy as np
+
 import wmdistill
+from tests.helpers import MICRO, token_model
 from wmdistill.data.dataset import ShardWriter, assemble
 from wmdistill.data.generated.scenes import GeneratedScenes
+from wmdistill.evaluation.stress.manifest import manifest_content, mine, read_manifest
+from wmdistill.files import write_json
+from wmdistill.models.exports import save_export
+from wmdistill.models.tokens.frames import history_frames
+from wmdistill.models.tokens.sequences import Clip
 from wmdistill.scene.episodes import is_episode
+from wmdistill.scene.pool import index_scene, join_scenes
+from wmdistill.sharding import compiler_options
 
 _NETWORK = {"width": 4, "blocks": 1, "agent_width": 2, "map_width": 2, "heads": 1, "hypotheses": 2}
 _OVERRIDES = {
@@ -37,6 +49,32 @@ def readings(folder):
     return found | {"action": [float(part) for part in action]}
 
 
+def token_readings(folder):
+    """An export's first logits in the stored scene, and the pairs of a manifest."""
+    scenes = wmdistill.load_scenes(folder / "data", "validation")
+
+    def logits(model, pool):
+        clip = Clip.of(pool, 0, np.int32(10), scenes[0].tracks.valid[:, 10].argmax(), 4, 1, 64)
+        return model.whole(clip.street, history_frames(clip.history), clip.signals)[0][1]
+
+    compiled = jax.jit(logits, compiler_options=compiler_options(brief=True))
+    pool = join_scenes([index_scene(scenes[0], [])])
+    return {
+        "logits": compiled(wmdistill.load_traffic(folder / "tokens"), pool).tolist(),
+        "actors": [pair.actor for pair in read_manifest(folder / "manifest.json", scenes)],
+    }
+
+
+def make_tokens(folder):
+    config = replace(MICRO, tokens=8, width=4, head_width=2, relation_width=2, motion_layers=1)
+    save_export(folder / "tokens", token_model(config))
+    pairs = mine(wmdistill.load_scenes(folder / "data", "validation"))
+    write_json(folder / "manifest.json", manifest_content(pairs))
+    (folder / "token_readings.json").write_text(json.dumps(token_readings(folder)) + "\n")
+    for note in folder.rglob("commit_success.txt"):
+        note.write_text("")  # Orbax notes the path here, and never reads it.
+
+
 def make(folder):
     folder.mkdir()
     scenes, shards = GeneratedScenes(3, seed=5), {}
@@ -54,8 +92,7 @@ def make(folder):
         shutil.rmtree(folder / "run" / spare)
     for spare in (".lock", "metrics.json"):
         (folder / "run" / spare).unlink()
-    for note in folder.rglob("commit_success.txt"):
-        note.write_text("")  # Orbax notes the path here, and never reads it.
+    make_tokens(folder)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ _SHARES = (4, 3, 1)  # Of lanes, road edges and markings, in eighths of any numb
 
 class Edges(NamedTuple):
     sender: Array  # [..., K]
-    scalars: Array  # [..., K, S]: distance, bearing and heading, for Fourier waves
+    scalars: Array  # [..., K, 3]: place and heading, for Fourier waves
     features: Array  # [..., K, F]
     valid: Array
 
@@ -98,9 +98,8 @@ def _visible(local: Any, receivers: Any) -> Any:
 
 
 def _edges(sender: Array, local: Any, plain: Array) -> Edges:
-    bearing, heading = jnp.arctan2(local.y, local.x + 1e-3), jnp.arctan2(local.sin, local.cos)
-    scalars = features.stack(geometry.norm(local.x, local.y), bearing, heading)
-    return Edges(sender, scalars, plain, local.valid)
+    # An angle would jump at ±π, which is just where followers and oncoming lanes are.
+    return Edges(sender, features.stack(local.x, local.y, 10 * local.sin), plain, local.valid)
 
 
 def _placement(local: Any) -> list[Array]:

@@ -77,11 +77,10 @@ class Experiment:
     @property
     def common_batch(self) -> int:
         """The largest number that divides every stage's batch."""
-        parts = {
-            "distillation": (self.world_model, self.policy),
-            "tokens": (self.tokens.cloning, self.tokens.fine_tuning),
-        }
-        return math.gcd(*(part.optimiser.batch_size for part in parts[self.job]))
+        optimisers = self.world_model.optimiser, self.policy.optimiser
+        if self.job == "tokens":
+            optimisers = self.tokens.cloning.optimiser, self.tokens.fine_tuning.optimiser
+        return math.gcd(*(optimiser.batch_size for optimiser in optimisers))
 
 
 def named_experiments() -> dict[str, Path]:

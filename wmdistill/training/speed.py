@@ -19,8 +19,11 @@ from wmdistill.errors import InputError
 from wmdistill.evaluation.driving import find_episodes, run_episodes
 from wmdistill.evaluation.realism.scoring import score_scene
 from wmdistill.evaluation.sim_agents import simulate_rollouts
-from wmdistill.models.planner import initial_params, params_maker
+from wmdistill.models.planner import initial_params
 from wmdistill.models.student import Student
+from wmdistill.models.tokens.model import TokenModel
+from wmdistill.models.tokens.vocabulary import build_vocabulary
+from wmdistill.models.traffic import TrafficModel
 from wmdistill.models.world_model import WorldModel
 from wmdistill.scene.agents import Array
 from wmdistill.scene.episodes import is_episode
@@ -30,12 +33,11 @@ from wmdistill.sim.idm import IdmTraffic, idm_action
 from wmdistill.sim.observation import Observation
 from wmdistill.sim.traffic import LogReplay
 from wmdistill.sim.vehicle import Action
-from wmdistill.training.cloning import Cloning
-from wmdistill.training.distillation import Distillation
+from wmdistill.training.distillation_job import policy_stages, world_stage
 from wmdistill.training.experiment import Experiment
+from wmdistill.training.loop import Stage
 from wmdistill.training.samples import training_pool, training_scene
-from wmdistill.training.step import Learner, OptimiserConfig
-from wmdistill.training.world_fitting import WorldFitting
+from wmdistill.training.token_job import cloning_stage, fine_tuning_stage
 
 _MATRIX = 2048
 _SCENES = 512
@@ -57,79 +59,111 @@ class _Onlooker(struct.PyTreeNode):
         return carry, Action(acceleration + 1e-9 * everything, curvature)
 
 
-def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, Any]:
-    def rate(work: float, run: Callable[[], Any]) -> int:
+class _Bench:
+    """One experiment's mesh, with some scenes on it."""
+
+    def __init__(self, config: Experiment, data: Data, seconds: float) -> None:
+        self.config, self.data, self._seconds = config, data, seconds
+        self.mesh = sharding.training_mesh(config.common_batch, config.machine)
+        split = data.splits.get("train") or next(iter(data.splits.values()))
+        start = time.perf_counter()
+        self.scenes = index_scenes(split, np.arange(min(len(split), _SCENES)), training_scene)
+        self.indexing = len(self.scenes) / (time.perf_counter() - start)
+        self.whole = training_pool(self.scenes)
+        self._pools = sharding.one_each(dict.fromkeys(range(self.mesh.size), self.whole), self.mesh)
+        self.few = [split[at] for at in range(min(len(split), _REALISM_SCENES))]
+
+    def rate(self, work: float, run: Callable[[], Any]) -> int:
         jax.block_until_ready(run())
         start, runs = time.perf_counter(), 0
-        while runs < 2 or time.perf_counter() - start < seconds:
+        while runs < 2 or time.perf_counter() - start < self._seconds:
             jax.block_until_ready(run())
             runs += 1
         return round(work * runs / (time.perf_counter() - start))
 
-    part, key = config.policy, jax.random.key(0)
-    mesh = sharding.training_mesh(config.common_batch, config.machine)
-    split = data.splits.get("train") or next(iter(data.splits.values()))
-    start = time.perf_counter()
-    scenes = index_scenes(split, np.arange(min(len(split), _SCENES)), training_scene)
-    indexing = len(scenes) / (time.perf_counter() - start)
-    whole = training_pool(scenes)
-    pools = sharding.one_each(dict.fromkeys(range(mesh.size), whole), mesh)
-    pool, cars = (
-        sharding.replicate(whole.pool, mesh),
-        find_episodes([s.indexed for s in scenes]).car,
-    )
-    if not len(cars):
-        raise InputError(f"{data.name} has no episodes to time")
+    def training(self, stage: Stage) -> int:
+        """States a second."""
+        learner = stage.learner(self.mesh, self.config.machine)
+        state = learner.initial_state(stage.make_params)
+        objective, key_data = sharding.replicate(stage.inputs, self.mesh)
+
+        def run() -> Any:
+            nonlocal state
+            state, report = learner.round(state, objective, self._pools, key_data)
+            return report
+
+        return self.rate(stage.optimiser.batch_size * objective.updates * stage.example_size, run)
+
+    def simulating(self, model: TrafficModel) -> int:
+        agents = sum(scene.tracks.valid[:, PRESENT].sum() for scene in self.few)
+        return self.rate(
+            ROLLOUTS * HORIZON * agents, lambda: list(simulate_rollouts(self.few, model))
+        )
+
+
+def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, Any]:
+    """Of the experiment's own job."""
+    bench = _Bench(config, data, seconds)
+    return {
+        "matmul_gflops": bench.rate(2 * _MATRIX**3 * bench.mesh.size / 1e9, _matmul(bench.mesh)),
+        **(_token_speeds(bench) if config.job == "tokens" else _distillation_speeds(bench)),
+        "index_scenes_per_s": round(bench.indexing, 1),
+        "scenes": len(bench.scenes),
+        "devices": f"{bench.mesh.size} x {jax.devices()[0].device_kind}",
+    }
+
+
+def _token_speeds(bench: _Bench) -> dict[str, int]:
+    config, logs = bench.config.tokens, (scene.tracks for scene in bench.few)
+    vocabulary = build_vocabulary(logs, config.network.tokens, config.disk_radius, 0)
+    cloning = cloning_stage(config, vocabulary, 0)
+    start = cloning.learner(bench.mesh, bench.config.machine).initial_state(cloning.make_params)
+    model = TokenModel(jax.device_get(start.params), config.network)
+    return {
+        "clone_tokens_per_s": bench.training(cloning),
+        "fine_tune_tokens_per_s": bench.training(fine_tuning_stage(config, model, 0)),
+        "simulate_steps_per_s": bench.simulating(model),
+    }
+
+
+def _distillation_speeds(bench: _Bench) -> dict[str, int]:
+    config, mesh, key = bench.config, bench.mesh, jax.random.key(0)
+    pool = sharding.replicate(bench.whole.pool, mesh)
+    if not len(cars := find_episodes([s.indexed for s in bench.scenes]).car):
+        raise InputError(f"{bench.data.name} has no episodes to time")
     cars = np.resize(np.random.default_rng(0).permutation(cars), _EPISODES_PER_DEVICE * mesh.size)
-    student = Student(initial_params(part.network, False, key), part.network)
+    student = Student(initial_params(config.policy.network, False, key), config.policy.network)
     network = config.world_model.network
     teacher = WorldModel(initial_params(network, True, key), network)
 
     def driving(policy: Any, traffic: Any) -> int:
-        driver = PolicyDriver(policy)
-        return rate(len(cars) * HORIZON, lambda: run_episodes(mesh, pool, cars, driver, traffic))
+        parts = mesh, pool, cars, PolicyDriver(policy), traffic
+        return bench.rate(len(cars) * HORIZON, lambda: run_episodes(*parts))
 
-    def training(objective: Any, optimiser: OptimiserConfig) -> int:
-        learner, anchored = Learner(optimiser, mesh, config.machine), objective is fitting
-        state = learner.initial_state(params_maker(objective.network, anchored, key))
-        objective, key_data = sharding.replicate((objective, jax.random.key_data(key)), mesh)
-
-        def run() -> Any:
-            nonlocal state
-            state, report = learner.round(state, objective, pools, key_data)
-            return report
-
-        return rate(optimiser.batch_size * objective.updates, run)
-
-    def distilling(traffic: Any) -> int:
+    def stages(traffic: Any) -> list[Stage]:
         settings = dataclasses.replace(config.distillation, traffic=traffic)
-        objective = Distillation(part.network, part.loss, teacher, teacher, settings)
-        return training(objective, part.optimiser)
+        variant = dataclasses.replace(config, distillation=settings, baselines="cloned")
+        return policy_stages(variant, teacher, teacher, 0)
 
-    few = [split[at] for at in range(min(len(split), _REALISM_SCENES))]
-    agent_steps = ROLLOUTS * HORIZON * sum(scene.tracks.valid[:, PRESENT].sum() for scene in few)
+    coasting = zip(bench.few, simulate_rollouts(bench.few, "constant"), strict=True)
     scorable = [
         (scene, rollouts, 2025, scene.tracks.id[is_episode(scene.tracks)][:_EVALUATED])
-        for scene, (_, rollouts) in zip(few, simulate_rollouts(few, "constant"), strict=True)
+        for scene, (_, rollouts) in coasting
         if is_episode(scene.tracks).any() and FeatureKind.ROAD_EDGE in scene.road_map.kind
     ]
-    fitting = WorldFitting(network, config.world_model.loss, config.fitting)
-    cloning = Cloning(part.network, part.loss, config.cloning)
     return {
-        "matmul_gflops": rate(2 * _MATRIX**3 * mesh.size / 1e9, _matmul(mesh)),
         "sim_steps_per_s": driving(_Onlooker(), LogReplay(pool.log)),
         "evaluate_steps_per_s": driving(student, LogReplay(pool.log)),
         "evaluate_idm_steps_per_s": driving(student, IdmTraffic.among_logged(pool)),
-        "distill_steps_per_s": distilling("log"),
-        "distill_world_steps_per_s": distilling("world_model"),
-        "clone_examples_per_s": training(cloning, part.optimiser),
-        "fit_examples_per_s": training(fitting, config.world_model.optimiser),
-        "simulate_steps_per_s": rate(agent_steps, lambda: list(simulate_rollouts(few, teacher))),
-        "score_scenes_per_s": rate(len(scorable), lambda: [score_scene(*job) for job in scorable]),
-        "index_scenes_per_s": round(indexing, 1),
+        "distill_steps_per_s": bench.training(stages("log")[-1]),
+        "distill_world_steps_per_s": bench.training(stages("world_model")[-1]),
+        "clone_examples_per_s": bench.training(stages("log")[0]),
+        "fit_examples_per_s": bench.training(world_stage(config, 0)),
+        "simulate_steps_per_s": bench.simulating(teacher),
+        "score_scenes_per_s": bench.rate(
+            len(scorable), lambda: [score_scene(*j) for j in scorable]
+        ),
         "student_parameters": sum(leaf.size for leaf in jax.tree.leaves(student.params)),
-        "scenes": len(scenes),
-        "devices": f"{mesh.size} x {jax.devices()[0].device_kind}",
     }
 
 

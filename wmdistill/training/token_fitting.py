@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -62,9 +63,17 @@ class TokenExample(NamedTuple):
 class TokenFitting(struct.PyTreeNode):
     network: TokenNetworkConfig = struct.field(pytree_node=False)
     config: TokenStageConfig = struct.field(pytree_node=False)
-    updates = 1
+
+    @property
+    def updates(self) -> int:
+        """A round has its own working memory mapped, so long ones are faster. Drives go stale."""
+        return math.gcd(self.config.optimiser.steps, 4 if self.config.closest_among else 10)
 
     def collect(self, params: Any, data: TrainingPool, key: Array) -> tuple[TokenExample, Metrics]:
+        keys = jax.random.split(key, self.updates)
+        return jax.lax.map(functools.partial(self._example, params, data), keys)
+
+    def _example(self, params: Any, data: TrainingPool, key: Array) -> tuple[TokenExample, Metrics]:
         clip_key, nudge_key = jax.random.split(key)
         scene, clip = self._draw_clip(data, clip_key)
         if self.config.nudged:
@@ -75,8 +84,7 @@ class TokenFitting(struct.PyTreeNode):
             metrics["rollout/distance_from_log"] = sequence.distance_from(clip)
         else:
             sequence = logged_sequence(model.vocabulary, clip)
-        example = TokenExample(clip.street, clip.signals, sequence, scene)
-        return jax.tree.map(lambda field: field[None], example), metrics
+        return TokenExample(clip.street, clip.signals, sequence, scene), metrics
 
     def _draw_clip(self, data: TrainingPool, key: Array) -> tuple[Array, Clip]:
         config, keys = self.config.clip, jax.random.split(key, 4)

@@ -4,6 +4,8 @@ In a log, the best guess at the next token is the last one. A model that is neve
 little else, and nothing then stops the errors of its own draws from adding up.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,7 +45,8 @@ def nudged(clip: Clip, share: float, key: Array) -> Clip:
     offset, slope = jax.random.normal(first_key, (2, *kicks[0].shape)) * kicks[0]
     first = 0.8 * offset * _EASING * paces[0], 0.8 * slope
     inputs = speeds * TOKEN_TIME, paces * _EASING, kicks * jax.random.normal(nudge_key, kicks.shape)
-    aims, reached = (_off(states, *errors) for errors in jax.lax.scan(one_token, first, inputs)[1])
+    errors: Any = jax.lax.scan(one_token, first, inputs)[1]
+    aims, reached = (_off(states, *own) for own in errors)
     past, future = slice(len(clip.history.x)), slice(len(clip.history.x), None)
     return clip._replace(
         history=reached.take(past), future=reached.take(future), aims=aims.take(future)

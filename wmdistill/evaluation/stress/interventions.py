@@ -42,7 +42,7 @@ class Vehicle(NamedTuple):
 
     def locate(self, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For poses [N, 2 or 3]: how far along the path, how far to its left, and its heading."""
-        share, away = polylines.project(poses[:, None], self.poses[:-1], self.poses[1:])
+        share, away = polylines.project(poses[:, None, :2], self.poses[:-1, :2], self.poses[1:, :2])
         leg = away.argmin(axis=1)
         station = self.stations[leg] + share[np.arange(len(leg)), leg] * np.diff(self.stations)[leg]
         x, y, heading = self.at(station).T

@@ -51,7 +51,7 @@ def run_stress(
 
 
 def _measure(trial: Trial) -> Measured:
-    figures, curves = {}, {}
+    figures, curves = dict[str, float](), dict[str, np.ndarray]()
     for condition, run in zip(CONDITIONS, (trial.normal, trial.forced), strict=True):
         least = run.gap.min(axis=1)
         own = {

@@ -127,7 +127,7 @@ def _run(pool: Pool, traffic: Traffic, policy: Any, case: _Case, forced: Array, 
     driver = None if policy is None else PolicyDriver(policy)
     agents = rollout_worlds(pool.roads, episode, driver, traffic, HORIZON, key).agents
     responder, other = (agents.take((slice(None), own)) for own in (case.responder, case.other))
-    times = np.arange(0, LONGEST_TTC, DT, np.float32)[:, None]
+    times = np.arange(0, LONGEST_TTC, DT, dtype=np.float32)[:, None]
     coming = other._replace(
         x=other.x + (other.vx - responder.vx) * times, y=other.y + (other.vy - responder.vy) * times
     )

@@ -68,7 +68,11 @@ class TokenTraffic(struct.PyTreeNode):
             memory = _rearranged(memory, before, chosen)
         frame = next_frame(carry.frame, agents)
         own = frame.take(chosen)._replace(valid=there)
-        logits, memory = self.model.step(carry.reading, memory, own, inputs.world.signals)
+        step: Any = TokenModel.step
+        if self.config is None and jax.default_backend() == "cpu":
+            # One rollout's edges fit the cache, and those of many do not.
+            step = jax.custom_batching.sequential_vmap(step)
+        logits, memory = step(self.model, carry.reading, memory, own, inputs.world.signals)
         path = token_paths(self.model.vocabulary, own, self.model.draw(logits, chosen, key))
         end = jax.vmap(follow_ground, (None, None, 0))(inputs.roads, inputs.scene, path.take(-1))
         path = path._replace(

@@ -18,6 +18,7 @@ from wmdistill.scene.scene import STEPS, AgentKind, Tracks
 TOKEN_STEPS = 5
 TYPES = (AgentKind.VEHICLE, AgentKind.PEDESTRIAN, AgentKind.CYCLIST)
 _HALF_BOXES = np.array([[4.8, 2.0], [1.0, 1.0], [2.0, 1.0]], np.float32) / 2
+_MIRROR = np.array([1, -1, -1], np.float32)
 _SEGMENTS = 204_800  # The most of each type that tokens are drawn from.
 _MIN_TRACK = 30  # steps
 
@@ -66,7 +67,7 @@ def build_vocabulary(logs: Iterable[Tracks], size: int, radius: float, seed: int
     vocabulary = []
     for number, half_box in enumerate(_HALF_BOXES):
         own = segments[types == number] if (types == number).any() else segments
-        own = rng.permutation(np.concatenate([own, own * np.float32([1, -1, -1])]))[:_SEGMENTS]
+        own = rng.permutation(np.concatenate([own, own * _MIRROR]))[:_SEGMENTS]
         vocabulary.append(_filled(_k_disks(own, half_box, size, radius), size, radius, rng))
     return np.array(vocabulary, np.float32)
 
@@ -90,7 +91,7 @@ def _k_disks(segments: np.ndarray, half_box: np.ndarray, size: int, radius: floa
     x, y, heading = segments[:, -1].T
     ends = np.column_stack([x, y, np.cos(heading), np.sin(heading)])
     # Centres are never further apart than corners are on average.
-    tree, left, tokens = KDTree(ends[:, :2]), np.ones(len(ends), bool), []
+    tree, left, tokens = KDTree(ends[:, :2]), np.ones(len(ends), bool), list[np.ndarray]()
     while len(tokens) < size and left.any():
         drawn = ends[left.argmax()]
         near = np.array(tree.query_ball_point(drawn[:2], radius))
