@@ -128,7 +128,13 @@ def test_the_command_writes_figures_videos_and_a_manifest_that_repeats_them(
     manifest.write_text(manifest.read_text().replace('"cut_in"', '"lead_braking"'))
     with pytest.raises(InputError, match="do not suit lead_braking"):
         wmdistill.stress("constant", data=DATA, manifest=manifest)
-    options = {"traffic": "constant", "pairs": 1, "videos": 0, "output": tmp_path / "c"}
+    options = {
+        "traffic": "constant",
+        "pairs": 1,
+        "rollouts": 1,
+        "videos": 0,
+        "output": tmp_path / "c",
+    }
     status, table, _ = command("stress", **options)
     assert status == 0
     assert "| lead_braking " in table

@@ -1,6 +1,7 @@
 """The token model: its vocabulary, its sequences, and what its logits may depend on."""
 
 import functools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +62,14 @@ def test_the_sizes_are_as_named():
         return round(sum(leaf.size for leaf in jax.tree.leaves(weights)) / 1e6)
 
     assert (millions(NANO), millions(TINY)) == (1, 7)
+
+
+def test_bfloat16_keeps_logits_in_float32_and_the_cache_in_one_type():
+    model = token_model().replace(config=replace(MICRO, dtype="bfloat16"))
+    choose = functools.partial(closest_among_top, 4)
+    clip = clip_of(TWINS, 0)
+    assert jax.eval_shape(whole_pass, model, clip)[1].dtype == np.float32
+    assert jax.eval_shape(lambda: driven_sequence(model, clip, choose)).targets.shape == (16, 16)
 
 
 def test_the_distance_is_the_mean_over_corners():

@@ -106,7 +106,9 @@ def params_maker(config: NetworkConfig, anchored: bool, key: Array) -> jax.tree_
 
 def initial_params(config: NetworkConfig, anchored: bool, key: Array) -> Any:
     options = sharding.compiler_options(brief=True)
-    return jax.jit(_init, static_argnums=(0, 1), compiler_options=options)(config, anchored, key)
+    return jax.jit(_init_from_data(config, anchored), compiler_options=options)(
+        jax.random.key_data(key)
+    )
 
 
 @functools.cache

@@ -68,7 +68,7 @@ def read_manifest(path: files.PathLike, scenes: Sequence[Scene]) -> list[Pair]:
         pairs = sorted((Pair(**pair) for pair in content["pairs"]), key=lambda pair: pair.position)
         for position, group in itertools.groupby(pairs, lambda pair: pair.position):
             _check(path, list(group), scenes[position] if position < len(scenes) else None)
-    except (KeyError, TypeError) as error:
+    except (LookupError, TypeError) as error:
         raise InputError(f"{path} is not a stress manifest, or is damaged: {error}") from None
     if not pairs:
         raise InputError(f"{path} holds no pairs")

@@ -64,19 +64,18 @@ def _measure(trial: Trial) -> Measured:
         curves |= {f"{condition}_speed": run.speed.mean(0), f"{condition}_gap": run.gap.mean(0)}
     curves["speed_change"] = curves["forced_speed"] - curves["normal_speed"]
     figures["speed_change_at_3_s"] = float(curves["speed_change"][_AT_3_S])
-    reseeded = trial.normal._replace(poses=np.roll(trial.normal.poses, 1, axis=0))
-    figures["shift"], figures["seed_noise"] = _apart(trial, trial.forced), _apart(trial, reseeded)
+    poses = trial.normal.poses
+    figures["shift"] = _apart(trial, trial.forced.poses)
+    figures["seed_noise"] = _apart(trial, np.roll(poses, 1, axis=0)) if len(poses) > 1 else np.nan
     return Measured(trial.pair, figures, curves)
 
 
-def _apart(trial: Trial, other: Run) -> float:
+def _apart(trial: Trial, poses: np.ndarray) -> float:
     """The mean distance from the normal run, of every real agent that no script moves."""
     tracks, pair = trial.scene.tracks, trial.pair
     free = tracks.id[tracks.valid[:, PRESENT]] != pair.actor
     free |= INTERVENTIONS[pair.intervention].made_up
-    return float(
-        polylines.planar_length(other.poses - trial.normal.poses)[..., :-1][..., free].mean()
-    )
+    return float(polylines.planar_length(poses - trial.normal.poses)[..., :-1][..., free].mean())
 
 
 def summarise_pairs(measured: Sequence[Measured]) -> dict[str, Any]:
@@ -126,6 +125,7 @@ def stress_table(summaries: Mapping[str, Mapping[str, Any]]) -> str:
             before = "" if normal is None else f"{normal:{style}} → "
             row[heading] = before + with_interval(summary, f"forced_{figure}", style)
         row["speed at 3 s, m/s"] = with_interval(summary, "speed_change_at_3_s", "+.2f")
-        row["shift / seed noise, m"] = f"{summary['shift']:.2f} / {summary['seed_noise']:.2f}"
+        noise = "-" if summary["seed_noise"] is None else f"{summary['seed_noise']:.2f}"
+        row["shift / seed noise, m"] = f"{summary['shift']:.2f} / {noise}"
         rows.append(row)
     return tabulate(rows, "keys", "github", disable_numparse=True)
