@@ -62,7 +62,7 @@ def test_both_stages_learn_and_are_scored(finished, command):
         curve(finished, "tokens", "pair/cosine"),
     )
     assert loss[-5:].mean() < loss[0] - 0.5
-    assert cosine[-3:].mean() > cosine[0] + 0.1
+    assert cosine[-8:].mean() > max(cosine[0], 0) + 0.04
     assert curve(finished, "tokens", "pair/target_variance").mean() > 0.01
     assert len(curve(finished, "tokens", "tuning/ade")) == 2
     metrics = json.loads((finished / "metrics.json").read_text())

@@ -69,7 +69,8 @@ def test_bfloat16_keeps_logits_in_float32_and_the_cache_in_one_type():
     choose = functools.partial(closest_among_top, 4)
     clip = clip_of(TWINS, 0)
     assert jax.eval_shape(whole_pass, model, clip)[1].dtype == np.float32
-    assert jax.eval_shape(lambda: driven_sequence(model, clip, choose)).targets.shape == (16, 16)
+    driven = jax.eval_shape(functools.partial(driven_sequence, choose=choose), model, clip)
+    assert driven.targets.shape == (16, 16)
 
 
 def test_the_distance_is_the_mean_over_corners():

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from wmdistill.evaluation.intervals import estimates, with_interval
 from wmdistill.evaluation.stress.interventions import INTERVENTIONS
 from wmdistill.evaluation.stress.manifest import Pair
-from wmdistill.evaluation.stress.trials import Run, Trial, run_pairs
+from wmdistill.evaluation.stress.trials import Trial, run_pairs
 from wmdistill.evaluation.unanchored import AnyTraffic
 from wmdistill.progress import progress_bar
 from wmdistill.scene import polylines
