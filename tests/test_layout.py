@@ -2,7 +2,18 @@ import re
 
 from tests.helpers import ROOT
 
-ORDER = ["scene", "sim", "data", "nn", "models", "evaluation", "training", "report", "cli"]
+ORDER = [
+    "scene",
+    "sim",
+    "data",
+    "nn",
+    "models",
+    "evaluation",
+    "generation",
+    "training",
+    "report",
+    "cli",
+]
 
 
 def test_each_package_imports_only_from_those_above_it():

@@ -15,8 +15,8 @@ from wmdistill.experiments.studies.tokens import _differences, default_experimen
 import wmdistill
 from tests.helpers import MICRO, STORED, TIMES, assert_trees_close, generated, scene_of, track
 from wmdistill.errors import DamageError
+from wmdistill.evaluation.clips import clips
 from wmdistill.evaluation.probes import area_under_curve, probe
-from wmdistill.evaluation.tokens import clips
 from wmdistill.models.arrays import read_arrays
 from wmdistill.models.exports import fingerprint
 from wmdistill.models.tokens.model import blank_params

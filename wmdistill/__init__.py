@@ -4,14 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wmdistill.api import evaluate, evaluate_lanes, simulate, stress, train
+    from wmdistill.api import evaluate, evaluate_lanes, harden, simulate, stress, train
     from wmdistill.data.loading import load_scenes
     from wmdistill.data.submissions import Rollouts
     from wmdistill.errors import InputError
     from wmdistill.evaluation.realism.scoring import score, score_scene
     from wmdistill.evaluation.sim_agents import simulate_rollouts
     from wmdistill.evaluation.simulation import simulate_scene
-    from wmdistill.models.exports import load_policy, load_traffic, load_world_model
+    from wmdistill.generation.costs import Collision, Effort, Goal, OnRoad, Speed, Tracking
+    from wmdistill.generation.guidance import GuidanceConfig
+    from wmdistill.generation.jobs import attack, generate
+    from wmdistill.generation.pursuit import Pursuit
+    from wmdistill.generation.scenes import generate_scenes
+    from wmdistill.models.diffusion.drafts import Draft
+    from wmdistill.models.exports import load_diffusion, load_policy, load_traffic, load_world_model
     from wmdistill.scene.building import make_scene
     from wmdistill.scene.map_builder import MapBuilder
     from wmdistill.scene.scene import AgentKind, FeatureKind, Scene, Signals, SignalState
@@ -21,16 +27,30 @@ if TYPE_CHECKING:
 __all__ = [
     "Action",
     "AgentKind",
+    "Collision",
+    "Draft",
+    "Effort",
     "FeatureKind",
+    "Goal",
+    "GuidanceConfig",
     "InputError",
     "MapBuilder",
     "Observation",
+    "OnRoad",
+    "Pursuit",
     "Rollouts",
     "Scene",
     "SignalState",
     "Signals",
+    "Speed",
+    "Tracking",
+    "attack",
     "evaluate",
     "evaluate_lanes",
+    "generate",
+    "generate_scenes",
+    "harden",
+    "load_diffusion",
     "load_policy",
     "load_scenes",
     "load_traffic",
@@ -57,6 +77,9 @@ _HOMES = (
     "models.exports",
     "evaluation.sim_agents",
     "evaluation.simulation",
+    "generation.costs",
+    "generation.scenes",
+    "generation.jobs",
     "api",
 )
 

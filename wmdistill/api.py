@@ -18,13 +18,21 @@ from wmdistill.evaluation.stress.summary import pair_table, run_stress, summaris
 from wmdistill.evaluation.summary import Result, summarise
 from wmdistill.extras import needs
 from wmdistill.files import PathLike
-from wmdistill.models.exports import kind_of, load_export, load_policy, load_traffic
-from wmdistill.models.tokens.model import TokenModel
+from wmdistill.models.exports import (
+    KINDS,
+    kind_of,
+    load_diffusion,
+    load_export,
+    load_policy,
+    load_traffic,
+    load_world_model,
+)
 from wmdistill.models.traffic import TrafficModel
 from wmdistill.models.world_model import WorldModel
 from wmdistill.progress import progress_bar
 from wmdistill.sim.protocols import Policy, Traffic
 from wmdistill.training.experiment import Experiment, load_experiment
+from wmdistill.training.hardening import run_hardening
 from wmdistill.training.pipeline import run_experiment
 
 
@@ -44,11 +52,33 @@ def train(
     `overrides` maps dotted names, such as "policy.optimiser.steps", to values.
     `profile` is a folder for a profiler trace of each stage.
     """
-    config = experiment if isinstance(experiment, Experiment) else load_experiment(str(experiment))
-    config = settings.override(config, {name: str(v) for name, v in (overrides or {}).items()})
+    config = _configured(experiment, overrides)
     opened = [open_data(part) for part in _listed(data)]
     models = [load_export(path) for path in _listed(init_from)]
     return run_experiment(config, workdir, opened, weights, seed, models, profile)
+
+
+def harden(
+    experiment: PathLike | Experiment,
+    workdir: PathLike,
+    model: PathLike,
+    teacher: PathLike,
+    policy: PathLike,
+    data: DataLike = None,
+    seed: int = 0,
+    overrides: Mapping[str, object] | None = None,
+) -> dict[str, Any]:
+    """Runs or resumes rounds of attack and distillation, and returns its metrics.json."""
+    config = _configured(experiment, overrides)
+    models = load_diffusion(model), load_world_model(teacher), load_policy(policy)
+    return run_hardening(config, workdir, open_data(data), models, seed)
+
+
+def _configured(
+    experiment: PathLike | Experiment, overrides: Mapping[str, object] | None
+) -> Experiment:
+    config = experiment if isinstance(experiment, Experiment) else load_experiment(str(experiment))
+    return settings.override(config, {name: str(v) for name, v in (overrides or {}).items()})
 
 
 def _listed(value: Any) -> list[Any]:
@@ -70,10 +100,9 @@ def evaluate(
     driver: Any = policy
     if isinstance(policy, str | os.PathLike) and policy not in ("log", "brake"):
         driver = load_export(policy)
-    if isinstance(driver, TokenModel):
-        raise InputError(
-            "a token model cannot follow a route, and is no policy: give it as traffic"
-        )
+    if isinstance(driver, TrafficModel) and not isinstance(driver, WorldModel):
+        title = KINDS[kind_of(driver)].title
+        raise InputError(f"{title} cannot follow a route, and is no policy: give it as traffic")
     if displaced and isinstance(driver, str):
         raise InputError(f"--displaced needs a policy that steers, and '{driver}' does not")
     others = _traffic(traffic, ("log", "idm"))

@@ -3,8 +3,11 @@
 import dataclasses
 import difflib
 import math
+import runpy
+import traceback
 import typing
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from wmdistill.errors import InputError
@@ -20,6 +23,16 @@ _PARSERS: dict[Any, tuple[Callable[[str], Any], str]] = {
 def bounded(default: Any, low: float, high: float = math.inf) -> Any:
     """A field that `check` holds within [low, high]. Any other number must not be negative."""
     return dataclasses.field(default=default, metadata={"bounds": (low, high)})
+
+
+def run_file(path: Path) -> dict[str, Any]:
+    """The names that a user's Python file defines."""
+    try:
+        return runpy.run_path(str(path))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """One mesh with two axes. A batch is split along both, and large parameters along the second."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -126,3 +127,33 @@ def map_batch(
         out_shardings=batched(mesh),
         compiler_options=compiler_options(brief),
     )
+
+
+def map_entries(
+    function: Callable[..., Any],
+    mesh: Mesh,
+    shared: Sequence[Any],
+    entries: Sequence[Any],
+    per_device: int = 1,
+    brief: bool = False,
+) -> Any:
+    """`function(*shared, *entry)` for each entry, stacked. One size of batch compiles once."""
+    count, size = len(jax.tree.leaves(entries)[0]), per_device * mesh.size
+    compiled, copies = _over_entries(function, mesh, len(shared), brief), replicate(shared, mesh)
+
+    def run(batch: np.ndarray) -> Any:
+        own = jax.tree.map(lambda field: field[batch], entries)
+        return compiled(*copies, jax.device_put(own, batched(mesh)))
+
+    results = [run(batch) for batch in np.resize(np.arange(count), (-(-count // size), size))]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+@functools.cache
+def _over_entries(
+    function: Callable[..., Any], mesh: Mesh, shared: int, brief: bool
+) -> Callable[..., Any]:
+    def batch(*arguments: Any) -> Any:
+        return jax.vmap(functools.partial(function, *arguments[:-1]))(*arguments[-1])
+
+    return map_batch(batch, mesh, shared, brief)

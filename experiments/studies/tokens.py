@@ -15,13 +15,14 @@ from tabulate import tabulate
 
 from wmdistill import api, files
 from wmdistill.data.loading import open_data
+from wmdistill.evaluation.clips import clip_totals, clips
 from wmdistill.evaluation.intervals import ratios, with_interval
 from wmdistill.evaluation.probes import probe
 from wmdistill.evaluation.realism.scoring import score_scene
 from wmdistill.evaluation.sim_agents import simulate_rollouts
 from wmdistill.evaluation.stress.manifest import manifest_content, mine
 from wmdistill.evaluation.stress.summary import run_stress, stress_table, summarise_pairs
-from wmdistill.evaluation.tokens import clips, token_totals
+from wmdistill.evaluation.tokens import token_figures
 from wmdistill.models.exports import load_export
 from wmdistill.scene.episodes import is_episode
 from wmdistill.scene.scene import FeatureKind, Scene
@@ -81,7 +82,7 @@ def run(config: Experiment, data: str | None, workdir: Path) -> tuple[dict[str, 
 
     held_out = list(clips(validation))
     seen = list(clips(train, np.unique(np.linspace(0, len(train) - 1, _PROBE_SCENES).astype(int))))
-    ids, totals = token_totals(held_out, models)
+    ids, totals = clip_totals(token_figures, held_out, models)
     terms, rows = dict[str, Terms](), {}
     for name, model in models.items():
         measured, _ = run_stress(validation, pairs, model, rollouts=_STRESS_ROLLOUTS)

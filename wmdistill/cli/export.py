@@ -8,7 +8,7 @@ from absl import flags
 from wmdistill import files
 from wmdistill.cli.common import require
 
-_STAGES = ["world_model", "cloned", "perturbed", "student", "tokens_cloned", "tokens"]
+_STAGES = ["world_model", "cloned", "perturbed", "student", "tokens_cloned", "tokens", "diffusion"]
 
 
 def define(given: flags.FlagValues) -> None:

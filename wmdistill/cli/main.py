@@ -16,12 +16,15 @@ from wmdistill.errors import InputError, MissingExtraError
 
 COMMANDS = {
     "prepare": "turn driving logs into a data set",
-    "train": "fit a world model and distil a policy in it, or train a token model",
+    "train": "fit a world model and distil a policy in it, or train another model",
     "export": "export any checkpoint of a run",
     "evaluate": "drive a policy through the benchmark or the lane suites",
     "simulate": "roll all agents out, into a Sim Agents submission",
     "score": "score a submission's realism",
     "stress": "force one agent off its course, and see how another responds",
+    "generate": "give scenes new futures, under costs",
+    "attack": "send pursuers after a policy",
+    "harden": "distil a student further, on attacks that it fails",
     "study": "compare seeds, ablations, drift or token models",
     "render": "draw scenes",
     "bench": "measure speeds",
@@ -30,9 +33,9 @@ COMMANDS = {
 _USAGE = "usage: wmdistill COMMAND [--help] [FLAGS]\n\n" + "\n".join(
     f"  {name:11}{purpose}" for name, purpose in COMMANDS.items()
 )
-_RESUMABLE = {"prepare", "train", "study"}
-_CONFIGURABLE = {"train", "study", "bench", "footprint"}
-_WATCHED = {"train", "evaluate", "study"}
+_RESUMABLE = {"prepare", "train", "harden", "study"}
+_CONFIGURABLE = {"train", "harden", "study", "bench", "footprint"}
+_WATCHED = {"train", "harden", "evaluate", "study"}
 _HELP = {"-h", "-help", "--help", "help"}
 
 

@@ -26,6 +26,6 @@ def run(given: flags.FlagValues) -> None:
     from wmdistill.data.loading import open_data
 
     data = open_data(given.data)
-    splits = [data.split(name) for name in ([given.split] if given.split else data.splits)]
+    splits = data.chosen(given.split)
     count = render(splits, files.local(given.output), given.scene, given.count, given.step)
     print(f"Drew {count} in {given.output}")

@@ -27,8 +27,8 @@ def define(given: flags.FlagValues) -> None:
 def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
     start_jax(given)
     from wmdistill import api
+    from wmdistill.evaluation.clips import clip_table
     from wmdistill.evaluation.summary import summary_table
-    from wmdistill.evaluation.tokens import token_table
 
     try:
         weights = given.data_weights and [float(weight) for weight in given.data_weights]
@@ -48,8 +48,8 @@ def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
         return
     rows = {name: row for name, row in metrics.items() if isinstance(row, dict)}
     scenes, exports = f"the {metrics['split']} scenes", files.locate(given.workdir) / "export"
-    if "tokens" in rows:
-        print(f"\nOn {scenes}:\n\n{token_table(rows)}\n\nThe model is in {exports / 'tokens'}")
+    if "student" not in rows:
+        print(f"\nOn {scenes}:\n\n{clip_table(rows)}\n\nThe model is in {exports / list(rows)[-1]}")
     else:
         episodes = rows["log"]["scored_episodes"]
         print(f"\nOn {episodes} episodes of {scenes}, with log-replayed traffic:")

@@ -19,7 +19,7 @@ def has_future(scene: Scene) -> bool:
 
 
 def take_census(scene: Scene) -> dict[str, int]:
-    cars = np.flatnonzero(is_episode(scene.tracks))
+    cars = np.flatnonzero(is_episode(scene.tracks) & scene.is_subject)
     collides, leaves = _log_failures(scene, cars) if len(cars) else (0, 0)
     return {
         "scenes": 1,

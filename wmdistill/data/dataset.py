@@ -63,12 +63,15 @@ def _features() -> Any:
     text: Any = tfds.features.Text()
     origin, times = _tensor(np.float64, 3), _tensor(np.float64, STEPS)
     layout = _as_dict(Scene(text, text, origin, times, tracks, road_map, signals))
-    return tfds.features.FeaturesDict(layout | {"track_names": text})
+    return tfds.features.FeaturesDict(
+        layout | {"track_names": text, "source": text, "subjects": text}
+    )
 
 
 def _as_dict(scene: Scene) -> dict[str, Any]:
     parts = {name: getattr(scene, name)._asdict() for name in ("tracks", "road_map", "signals")}
-    return scene._asdict() | parts | {"track_names": json.dumps(scene.track_names)}
+    lists = {name: json.dumps(getattr(scene, name)) for name in ("track_names", "subjects")}
+    return scene._asdict() | parts | lists
 
 
 class ShardWriter:
@@ -151,6 +154,8 @@ class _StoredSplit(Sequence[Scene]):
             road_map=RoadMap(**stored["road_map"]),
             signals=Signals(**stored["signals"]),
             track_names=tuple(json.loads(stored["track_names"])),
+            source=stored.get("source", b"").decode(),
+            subjects=tuple(json.loads(stored.get("subjects", "[]"))),
         )
 
 

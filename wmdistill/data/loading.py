@@ -25,6 +25,10 @@ class Data(NamedTuple):
             raise InputError(f"{self.name} has no split '{name}', only: {', '.join(self.splits)}")
         return self.splits[name]
 
+    def chosen(self, name: str | None) -> Mapping[str, Sequence[Scene]]:
+        """One split, or all."""
+        return {name: self.split(name)} if name else self.splits
+
 
 # A prepared folder, scenes by split, or None for generated scenes.
 DataLike = str | os.PathLike[str] | Mapping[str, Sequence[Scene]] | None
@@ -45,6 +49,21 @@ def open_data(source: DataLike) -> Data:
 def load_scenes(directory: str | os.PathLike[str], split: str) -> Sequence[Scene]:
     """One split of a prepared data set. Each scene is read when it is asked for."""
     return open_data(directory).split(split)
+
+
+def scenes_named(
+    splits: Mapping[str, Sequence[Scene]], ids: Sequence[str]
+) -> dict[str, list[Scene]]:
+    """The first scene with each id, by split."""
+    found, missing = dict[str, list[Scene]](), dict.fromkeys(ids, True)
+    for split, scenes in splits.items():
+        for scene in scenes:
+            if missing.pop(scene.id, False):
+                found.setdefault(split, []).append(scene)
+            if not missing:
+                return found
+    first = next(iter(splits.values()))[0].id
+    raise InputError(f"scene {next(iter(missing))} is not in the data, whose first is {first}")
 
 
 def _in_memory(splits: Mapping[str, Sequence[Scene]]) -> Data:

@@ -159,14 +159,13 @@ def _rate(values: Array) -> Array:
 
 
 @functools.cache
-def _compiled(mesh: Mesh, episode_function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
-    def batch(pool: Pool, driver: Driver, traffic: Traffic, key: Array, entries: Any) -> Any:
-        def one(car: Array, tag: Array) -> Any:
-            return episode_function(pool, driver, traffic, car, jax.random.fold_in(key, tag))
+def _keyed(episode_function: Callable[..., Any]) -> Callable[..., Any]:
+    def one(
+        pool: Pool, driver: Driver, traffic: Traffic, key: Array, car: Array, tag: Array
+    ) -> Any:
+        return episode_function(pool, driver, traffic, car, jax.random.fold_in(key, tag))
 
-        return jax.vmap(one)(*entries)
-
-    return sharding.map_batch(batch, mesh, shared=4, brief=brief)
+    return one
 
 
 def run_episodes(
@@ -180,18 +179,9 @@ def run_episodes(
     tags: np.ndarray | None = None,
     brief: bool | None = None,
 ) -> Any:
-    """The stacked results of `cars`, driven in batches of one size so as to compile once.
-
-    Each draws its key from its tag, which is by default its number.
-    """
-    size = _EPISODES_PER_DEVICE * mesh.size
+    """The stacked results of `cars`. Each draws its key from its tag, by default its number."""
+    shared = pool, driver, traffic, jax.random.key(seed)
     entries = cars, (cars if tags is None else tags).astype(np.uint32)
-    batches = zip(*(np.resize(a, (-(-len(cars) // size), size)) for a in entries), strict=True)
-    shared = sharding.replicate((pool, driver, traffic, jax.random.key(seed)), mesh)
-    compiled = _compiled(
-        mesh, episode_function, len(cars) <= _FEW_EPISODES if brief is None else brief
-    )
-    results = [
-        compiled(*shared, jax.device_put(batch, sharding.batched(mesh))) for batch in batches
-    ]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(cars)], *results)
+    brief = len(cars) <= _FEW_EPISODES if brief is None else brief
+    function = _keyed(episode_function)
+    return sharding.map_entries(function, mesh, shared, entries, _EPISODES_PER_DEVICE, brief)

@@ -11,11 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.stats import rankdata
 
-from wmdistill.evaluation.tokens import Clips
+from wmdistill.evaluation.clips import Clips
+from wmdistill.evaluation.tokens import scored_clip
 from wmdistill.models.tokens.model import TokenModel
 from wmdistill.models.tokens.sequences import Clip, logged_sequence
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.pool import Pool
 from wmdistill.scene.scene import AgentKind
 
 EVENTS = ("overlap", "off_road", "close_approach")
@@ -39,8 +41,9 @@ def _events(clip: Clip, states: Agents) -> Array:
     return jnp.stack([gap < 0, off_road, gap < _CLOSE], axis=-1)
 
 
-def _cases(model: TokenModel, clip: Clip, key: Array) -> tuple[Array, Array, Array]:
+def _cases(model: TokenModel, pool: Pool, scene: Array, key: Array) -> tuple[Array, Array, Array]:
     """Hidden states, events to come, and which count: of moving agents not yet in that event."""
+    clip = scored_clip(pool, scene)
     sequence = logged_sequence(model.vocabulary, clip)
     hidden = model.whole(clip.street, sequence.frames, clip.signals)[1][1:]
     states = jax.tree.map(

@@ -12,6 +12,9 @@ from wmdistill import files
 from wmdistill.errors import DamageError, InputError
 from wmdistill.models import planner
 from wmdistill.models.arrays import read_arrays, write_arrays
+from wmdistill.models.diffusion import model as diffusion_model
+from wmdistill.models.diffusion.model import DiffusionModel
+from wmdistill.models.diffusion.network import DiffusionNetworkConfig
 from wmdistill.models.student import Student
 from wmdistill.models.tokens import model as token_model
 from wmdistill.models.tokens.model import TokenModel
@@ -37,6 +40,9 @@ KINDS = {
         "a world model", WorldModel, NetworkConfig, lambda c: planner.blank_params(c, True)
     ),
     "tokens": Kind("a token model", TokenModel, TokenNetworkConfig, token_model.blank_params),
+    "diffusion": Kind(
+        "a diffusion model", DiffusionModel, DiffusionNetworkConfig, diffusion_model.blank_params
+    ),
 }
 
 
@@ -107,6 +113,11 @@ def load_policy(path: files.PathLike) -> Student:
 def load_world_model(path: files.PathLike) -> WorldModel:
     """An exported goal-conditioned world model: a `Teacher`, which can be traffic too."""
     model: WorldModel = _load_as(path, WorldModel, "a world model with goals")
+    return model
+
+
+def load_diffusion(path: files.PathLike) -> DiffusionModel:
+    model: DiffusionModel = _load_as(path, DiffusionModel, "a diffusion model")
     return model
 
 

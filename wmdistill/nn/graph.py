@@ -16,6 +16,8 @@ from wmdistill.scene.pool import Roads, StopLines
 from wmdistill.sim import observation
 
 _SHARES = (4, 3, 1)  # Of lanes, road edges and markings, in eighths of any number of pieces.
+_PIECES_PER_AGENT = 96
+_MOST_PIECES = 4096  # RoadNet's search for neighbours grows with the square of this.
 
 
 class Edges(NamedTuple):
@@ -34,9 +36,10 @@ class Street(NamedTuple):
 
     @classmethod
     def around(
-        cls, roads: Roads, scene: Array, agents: Agents, seconds: float, pieces: int
+        cls, roads: Roads, scene: Array, agents: Agents, seconds: float, pieces: int | None = None
     ) -> "Street":
         """The `pieces` that `agents` [N] are likeliest to need, judged by their present alone."""
+        pieces = pieces or min(_PIECES_PER_AGENT * len(agents.x), _MOST_PIECES)
         speed = geometry.norm(agents.vx, agents.vy)
         x, y = agents.x + agents.vx * seconds / 2, agents.y + agents.vy * seconds / 2
         reach = 12 + (speed / 2 + jnp.minimum(speed, 2)) * seconds
@@ -51,6 +54,13 @@ class Street(NamedTuple):
 
         wholes = [layer.whole(scene) for layer in (roads.lanes, roads.edges, roads.markings)]
         return cls(tuple(map(crop, wholes, _split(pieces))), *roads.stop_lines(scene))
+
+    @classmethod
+    def blank(cls) -> "Street":
+        """Enough to give a network's parameters their shapes."""
+        blank = jax.tree.map(jnp.asarray, observation.blank_observation())
+        lines = StopLines(*blank.signals[: len(StopLines._fields)])
+        return cls((blank.pieces,) * 3, lines, blank.signals.valid)
 
     @property
     def pieces(self) -> Pieces:
@@ -134,12 +144,17 @@ def signal_to_agent(street: Street, states: Array, agents: Agents) -> Edges:
     return _edges(local.state.astype(jnp.int32), local, features.signal_features(own, local))
 
 
-def agent_to_agent(agents: Agents, count: int, radius: float) -> Edges:
-    """Among agents [T, N] of the same step. Senders are numbered through all steps."""
+def agent_to_agent(
+    agents: Agents, count: int, radius: float, receivers: int | None = None
+) -> Edges:
+    """Among agents [T, N] of the same step, to all or to the first `receivers` of them.
+
+    Senders are numbered through all steps.
+    """
     steps, size = agents.x.shape
-    own = _beside_senders(agents)
+    own = _beside_senders(agents.take((slice(None), slice(receivers))))
     distance, rank = observation.remoteness(own, agents.take((slice(None), None)))
-    others = agents.valid[:, None] & ~jnp.eye(size, dtype=bool) & (distance < radius)
+    others = agents.valid[:, None] & ~jnp.eye(size, dtype=bool)[:receivers] & (distance < radius)
     score, chosen = jax.lax.top_k(jnp.where(others, -rank, -jnp.inf), min(count, size))
     step = jnp.arange(steps)[:, None, None]
     near = agents.take((step, chosen))._replace(valid=score > -jnp.inf)

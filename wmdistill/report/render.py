@@ -2,12 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from wmdistill import files
+from wmdistill.data.loading import scenes_named
 from wmdistill.errors import InputError
 from wmdistill.report.picture import scene_figure
 from wmdistill.scene.scene import Scene
@@ -16,7 +17,7 @@ _SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def render(
-    splits: Sequence[Sequence[Scene]], output: Path, ids: Sequence[str], count: int, step: int
+    splits: Mapping[str, Sequence[Scene]], output: Path, ids: Sequence[str], count: int, step: int
 ) -> int:
     """Returns the number of pictures."""
     single = output.suffix.lower() in _SUFFIXES
@@ -25,7 +26,10 @@ def render(
     if single and len(ids) > 1:
         raise InputError(f"--output={output} holds one scene; for several, name a folder")
     files.require_writable(output, directory=not single)
-    scenes = _named(splits, ids) if ids else _spread(splits, 1 if single else count)
+    if ids:
+        scenes = [*itertools.chain(*scenes_named(splits, ids).values())]
+    else:
+        scenes = _spread([*splits.values()], 1 if single else count)
     with files.staged(output) as draft:
         if not single:
             draft.mkdir()
@@ -33,17 +37,6 @@ def render(
             name = re.sub(r"[^\w.@-]", "_", f"{number:03d}-{scene.id}")[:120]
             scene_figure(scene, step).savefig(draft if single else draft / f"{name}.png", dpi=110)
     return len(scenes)
-
-
-def _named(splits: Sequence[Sequence[Scene]], ids: Sequence[str]) -> list[Scene]:
-    found: dict[str, Scene] = {}
-    for scene in itertools.chain(*splits):
-        if scene.id in ids:
-            found[scene.id] = scene
-            if len(found) == len(set(ids)):
-                return list(found.values())
-    missing = next(id for id in ids if id not in found)
-    raise InputError(f"--scene={missing} is not in the data, whose first is {splits[0][0].id}")
 
 
 def _spread(splits: Sequence[Sequence[Scene]], count: int) -> list[Scene]:

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from wmdistill.scene.scene import DT, STEPS, Tracks
+from wmdistill.scene.scene import DT, STEPS, AgentKind, Tracks
 
 Array = Any  # NumPy while a scene is indexed on the host, JAX from then on.
 
+TYPES = (AgentKind.VEHICLE, AgentKind.PEDESTRIAN, AgentKind.CYCLIST)  # The ways to move.
 # Logged speeds and headings are noisy, so their rates are averaged over about 0.3 s of the past.
 _RATE_SMOOTHING = 0.3
 
@@ -50,6 +51,11 @@ class Agents(NamedTuple):
     def where(self, mask: Array, others: "Agents") -> "Agents":
         """These agents where `mask` holds, and `others` elsewhere."""
         return jax.tree.map(lambda own, other: jnp.where(mask, own, other), self, others)
+
+
+def type_of(kind: Array) -> Array:
+    """A place in `TYPES`. What is of no known kind moves like a vehicle."""
+    return (kind == TYPES[1]) * 1 + (kind == TYPES[2]) * 2
 
 
 def with_rates(before: Agents, after: Agents) -> Agents:

@@ -84,6 +84,15 @@ def index_layer(road_map: RoadMap, layer: Layer) -> tuple[np.ndarray, SceneGrid]
     return table.astype(np.float32), grid_nearest(table[:, :2], layer.visible, REACH)
 
 
+def ground_level(lanes: Sequence[Array], valid: Array, x: Array, y: Array, z: Array) -> Array:
+    """The height of the nearest of `lanes` (x, y, z) on the level of `z`, or else `z`."""
+    lane_x, lane_y, lane_z = lanes
+    squared = (lane_x - x) ** 2 + (lane_y - y) ** 2
+    usable = valid & (jnp.abs(lane_z - z) < 2.0) & (squared < 8.0**2)
+    nearest = jnp.where(usable, squared, jnp.inf).argmin()
+    return jnp.where(usable[nearest], lane_z[nearest], z)
+
+
 class MapLayer(struct.PyTreeNode):
     table: Array  # [N, 7]
     rows: ragged.Rows  # Each scene's.

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
@@ -15,7 +14,7 @@ from wmdistill.scene.log import MIN_SIGNAL_SLOTS, Log, SceneLog, run_ends
 from wmdistill.scene.map_layers import MapLayer
 from wmdistill.scene.road_edges import RoadEdges, index_edges
 from wmdistill.scene.routes import Route, find_routes
-from wmdistill.scene.scene import STEPS, AgentKind, Scene, Tracks
+from wmdistill.scene.scene import STEPS, AgentKind, Scene
 from wmdistill.scene.spatial_index import SceneGrid
 
 _MIN_TRAVEL = 3.0  # A vehicle that moves less is parked or waiting, and is not driven.
@@ -47,15 +46,18 @@ class IndexedScene(NamedTuple):
     routes: Route  # [C]
 
 
-def moving_vehicles(tracks: Tracks) -> np.ndarray:
+def moving_vehicles(scene: Scene) -> np.ndarray:
+    tracks = scene.tracks
     first = tracks.position[np.arange(len(tracks.id)), tracks.valid.argmax(axis=1)]
     travel = (polylines.planar_length(tracks.position - first[:, None]) * tracks.valid).max(axis=1)
-    return np.flatnonzero((tracks.kind == AgentKind.VEHICLE) & (travel >= _MIN_TRAVEL))
+    return np.flatnonzero(
+        (tracks.kind == AgentKind.VEHICLE) & (travel >= _MIN_TRAVEL) & scene.is_subject
+    )
 
 
 def index_scene(scene: Scene, cars: np.ndarray | None = None) -> IndexedScene:
     """`cars` are the tracks that get routes: by default, every vehicle that moves."""
-    driven = moving_vehicles(scene.tracks) if cars is None else np.asarray(cars, int)
+    driven = moving_vehicles(scene) if cars is None else np.asarray(cars, int)
     agents = logged_agents(scene.tracks)
     box_radius = np.hypot(agents.length[:, driven], agents.width[:, driven]).max(initial=0) / 2
     return IndexedScene(
@@ -101,13 +103,9 @@ class Roads(struct.PyTreeNode):
         return lines, self.signal_rows.mask(scene)
 
     def ground_level(self, scene: Array, x: Array, y: Array, z: Array) -> Array:
-        """The height of the nearest lane on the level of `z`, or `z` where there is none."""
         items, listed = self.lanes.index.candidates(scene, x, y)
-        lane_x, lane_y, lane_z = (self.lanes.table[items, column] for column in range(3))
-        squared = (lane_x - x) ** 2 + (lane_y - y) ** 2
-        usable = listed & (jnp.abs(lane_z - z) < 2.0) & (squared < 8.0**2)
-        nearest = jnp.where(usable, squared, jnp.inf).argmin()
-        return jnp.where(usable[nearest], lane_z[nearest], z)
+        lanes = [self.lanes.table[items, column] for column in range(3)]
+        return map_layers.ground_level(lanes, listed, x, y, z)
 
 
 class Cars(NamedTuple):

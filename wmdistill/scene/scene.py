@@ -119,6 +119,14 @@ class Scene(NamedTuple):
     road_map: RoadMap
     signals: Signals
     track_names: tuple[str, ...] = ()  # [A], from a source whose ids need not be numbers.
+    source: str = ""  # For a generated scene, the id of the logged one that it was made from.
+    subjects: tuple[
+        int, ...
+    ] = ()  # If there are any, only these tracks are driven or learned from.
+
+    @property
+    def is_subject(self) -> np.ndarray:
+        return np.isin(self.tracks.id, self.subjects) | (not self.subjects)
 
     def world_poses(self) -> np.ndarray:
         """[A, T, 4]: x, y, z and heading in the source's frame; zeros where invalid."""
@@ -129,6 +137,7 @@ class Scene(NamedTuple):
     def digest(self) -> bytes:
         """It changes with anything that training or scoring could tell apart."""
         digest = hashlib.sha256(self.id.encode())
-        for array in (self.origin, *self.tracks, *self.road_map, *self.signals):
+        subjects = np.array(self.subjects, np.int64)
+        for array in (self.origin, *self.tracks, *self.road_map, *self.signals, subjects):
             digest.update(array.tobytes())
         return digest.digest()

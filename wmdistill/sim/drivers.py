@@ -42,6 +42,13 @@ def follow_ground(roads: Roads, scene: Array, agent: Agents) -> Agents:
     return agent._replace(z=ground + agent.height / 2)
 
 
+def on_ground(roads: Roads, scene: Array, start: Agents, path: Agents) -> Agents:
+    """A short path [T, N] from `start`, climbing evenly to the ground at its end."""
+    end = jax.vmap(follow_ground, (None, None, 0))(roads, scene, path.take(-1)._replace(z=start.z))
+    shares = jnp.arange(1, len(path.x) + 1)[:, None] / len(path.x)
+    return path._replace(z=start.z + (end.z - start.z) * shares)
+
+
 def drive(seat: Seat, action: Action) -> Agents:
     return follow_ground(seat.roads, seat.scene, vehicle.advance(seat.car, action))
 

@@ -183,7 +183,8 @@ def export_checkpoint(
 ) -> tuple[str, int]:
     """Returns the stage and the step: by default the job's last, and the best."""
     stored = workdir.stored_settings()
-    stage = stage or ("tokens" if stored.get("config.job") == "tokens" else "student")
+    job = stored.get("config.job", "distillation")
+    stage = stage or ("student" if job == "distillation" else job)
     seed, kept = stored["seed"], Checkpoints(workdir.checkpoints(stage))
     if not (ranking := kept.ranking()):
         raise InputError(f"{workdir.path} has no checkpoint of the {stage} stage")

@@ -5,12 +5,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from wmdistill import cluster
 from wmdistill.data.indexing import POOL_SCENES
 from wmdistill.data.loading import Data, generated_data
 from wmdistill.errors import InputError
 from wmdistill.evaluation.benchmark import courses
 from wmdistill.scene.episodes import is_episode
+from wmdistill.scene.scene import Tracks
 from wmdistill.training.experiment import DataConfig
 from wmdistill.training.feed import Source, hold_out
 
@@ -56,6 +59,13 @@ class Corpus:
             everything, _ = hold_out(config.generated_train, 0, 0)
             odds = config.generated_share / (1 - config.generated_share)
             self.sources.append(Source(generated.split("train"), everything, odds))
+
+    def some_logs(self, count: int, seed: int) -> Iterator[Tracks]:
+        """Of scenes that are trained on, from each source in proportion to its weight."""
+        rng, total = np.random.default_rng(seed), sum(source.weight for source in self.sources)
+        for scenes, positions, weight in self.sources:
+            chosen = rng.permutation(positions)[: math.ceil(count * weight / total)]
+            yield from (scenes[position].tracks for position in np.sort(chosen).tolist())
 
     def tuning(self, load: Loader) -> list[Any]:
         """This process's share of the tuning scenes, which is loaded once."""

@@ -39,7 +39,7 @@ _START_SPREAD = np.array(Displacement(along=0.5, speed=0.5, across=0.35, heading
 class DistillationConfig:
     rollout_steps: int = bounded(50, 1, HORIZON)
     anchor_steps: int = 35  # How far ahead the teacher's goal lies; 0 gives it none.
-    traffic: Literal["world_model", "tokens", "log"] = "world_model"
+    traffic: Literal["world_model", "tokens", "diffusion", "log"] = "world_model"
     learned_traffic: TrafficConfig = TrafficConfig()
     vehicle: VehicleNoise = VehicleNoise()
     refinement: RefinementConfig = RefinementConfig()

@@ -62,7 +62,7 @@ def run(
     else:
         teacher = trained(world_stage(config, seed))
     trials = {"log": Trial("log"), "teacher": Trial(teacher)}
-    traffic = given.get("tokens", teacher)
+    traffic = given.get(config.distillation.traffic, teacher)
     for stage in policy_stages(config, teacher, traffic, seed, given.get("policy")):
         trials[stage.name] = Trial(trained(stage))
     loop.feed.close()

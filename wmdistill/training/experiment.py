@@ -3,10 +3,8 @@
 import dataclasses
 import importlib.resources
 import math
-import runpy
-import traceback
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from wmdistill.data.generated.drivers import DriverHabits
 from wmdistill.data.indexing import POOL_SCENES
@@ -14,9 +12,10 @@ from wmdistill.data.loading import GENERATED_SCENES
 from wmdistill.errors import InputError
 from wmdistill.models.tokens.network import NANO, TokenNetworkConfig
 from wmdistill.nn.encoder import NetworkConfig
-from wmdistill.settings import bounded
+from wmdistill.settings import bounded, run_file
 from wmdistill.sharding import MachineConfig
 from wmdistill.training.cloning import CloningConfig
+from wmdistill.training.diffusion_fitting import DiffusionConfig
 from wmdistill.training.distillation import DistillationConfig
 from wmdistill.training.objective import LossConfig
 from wmdistill.training.step import OptimiserConfig
@@ -58,8 +57,14 @@ class TokensConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class HardeningConfig:
+    rounds: int = bounded(2, 1)  # Each attacks the student, and distils it further.
+    share: float = bounded(0.5, 0.01, 0.99)  # Of the examples, from the scenes of all the attacks.
+
+
+@dataclasses.dataclass(frozen=True)
 class Experiment:
-    job: Literal["distillation", "tokens"] = "distillation"
+    job: Literal["distillation", "tokens", "diffusion"] = "distillation"
     data: DataConfig = DataConfig()
     world_model: ModelConfig = ModelConfig()
     fitting: FittingConfig = FittingConfig()
@@ -69,7 +74,9 @@ class Experiment:
     perturbation: CloningConfig = CloningConfig(displaced=0.75)
     distillation: DistillationConfig = DistillationConfig()
     baselines: Literal["both", "cloned", "none"] = "both"
-    tokens: TokensConfig = TokensConfig()  # For the job of that name.
+    tokens: TokensConfig = TokensConfig()  # For the job of that name,
+    diffusion: DiffusionConfig = DiffusionConfig()  # and for this one.
+    hardening: HardeningConfig = HardeningConfig()  # For the command `harden`.
     checkpoints: int = bounded(5, 1)  # In each stage, evenly spaced. All are kept.
     tuning_repeats: int = 3  # Drives of each tuning episode; 0 takes the last checkpoint.
     machine: MachineConfig = MachineConfig()
@@ -77,10 +84,12 @@ class Experiment:
     @property
     def common_batch(self) -> int:
         """The largest number that divides every stage's batch."""
-        optimisers = self.world_model.optimiser, self.policy.optimiser
-        if self.job == "tokens":
-            optimisers = self.tokens.cloning.optimiser, self.tokens.fine_tuning.optimiser
-        return math.gcd(*(optimiser.batch_size for optimiser in optimisers))
+        stages: dict[str, list[Any]] = {
+            "distillation": [self.world_model, self.policy],
+            "tokens": [self.tokens.cloning, self.tokens.fine_tuning],
+            "diffusion": [self.diffusion],
+        }
+        return math.gcd(*(stage.optimiser.batch_size for stage in stages[self.job]))
 
 
 def named_experiments() -> dict[str, Path]:
@@ -95,12 +104,7 @@ def load_experiment(name: str) -> Experiment:
     path = named.get(name, Path(name))
     if not path.is_file():
         raise InputError(f"--experiment={name} is neither a file nor one of: {', '.join(named)}")
-    try:
-        config = runpy.run_path(str(path)).get("CONFIG")
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
+    config = run_file(path).get("CONFIG")
     if not isinstance(config, Experiment):
         raise InputError(f"{path} must set CONFIG to an Experiment")
     return config

@@ -12,10 +12,9 @@ from jax.sharding import Mesh, NamedSharding
 from wmdistill import sharding
 from wmdistill.data.indexing import index_scenes
 from wmdistill.data.loading import Data
-from wmdistill.models.planner import blank_params
-from wmdistill.models.tokens import model as token_model
-from wmdistill.models.world_model import WorldModel
+from wmdistill.models.exports import KINDS
 from wmdistill.scene.capacity import Capacity, Extents, padded
+from wmdistill.training.diffusion_job import diffusion_stage
 from wmdistill.training.distillation_job import policy_stages, world_stage
 from wmdistill.training.experiment import Experiment
 from wmdistill.training.feed import shards_at
@@ -45,14 +44,17 @@ def measure_footprint(config: Experiment, data: Data) -> dict[str, Any]:
 
 
 def _stages(config: Experiment) -> list[Stage]:
-    network = config.tokens.network
-    tokens = token_model.TokenModel(token_model.blank_params(network), network)
+    def blank(kind: str) -> Any:
+        network = getattr(config, kind).network
+        return KINDS[kind].model(KINDS[kind].blank_params(network), network)
+
     if config.job == "tokens":
-        cloning = cloning_stage(config.tokens, tokens.vocabulary, 0)
-        return [cloning, fine_tuning_stage(config.tokens, tokens, 0)]
-    teacher = WorldModel(blank_params(config.world_model.network, True), config.world_model.network)
-    traffic = tokens if config.distillation.traffic == "tokens" else teacher
-    return [world_stage(config, 0), *policy_stages(config, teacher, traffic, 0)]
+        cloning = cloning_stage(config.tokens, blank("tokens").vocabulary, 0)
+        return [cloning, fine_tuning_stage(config.tokens, blank("tokens"), 0)]
+    if config.job == "diffusion":
+        return [diffusion_stage(config.diffusion, blank("diffusion").anchors, 0)]
+    traffic = blank(config.distillation.traffic.replace("log", "world_model"))
+    return [world_stage(config, 0), *policy_stages(config, blank("world_model"), traffic, 0)]
 
 
 def _blank(tree: Any, where: NamedSharding, copies: int = 1) -> Any:

@@ -12,7 +12,7 @@ from wmdistill import cluster, files, settings, sharding
 from wmdistill.data.loading import Data
 from wmdistill.errors import InputError
 from wmdistill.models.exports import KINDS, Model, fingerprint, kind_of
-from wmdistill.training import distillation_job, token_job
+from wmdistill.training import diffusion_job, distillation_job, token_job
 from wmdistill.training.corpus import Corpus
 from wmdistill.training.experiment import Experiment, ModelConfig
 from wmdistill.training.feed import Feed
@@ -20,7 +20,12 @@ from wmdistill.training.loop import Loop
 from wmdistill.training.objective import LogObjective
 from wmdistill.training.workdir import Workdir
 
-_JOBS = {"distillation": distillation_job.run, "tokens": token_job.run}
+_JOBS = {
+    "distillation": distillation_job.run,
+    "tokens": token_job.run,
+    "diffusion": diffusion_job.run,
+}
+_TRAFFIC_KINDS: Any = ("tokens", "diffusion")  # Of exports that a distillation takes as traffic.
 _FREE_TO_CHANGE = re.compile(r"^config\.machine\.|\.remat$")
 
 
@@ -41,9 +46,8 @@ def run_experiment(
     mesh = sharding.training_mesh(config.common_batch, machine)
     traces = str(files.local(profile)) if profile else None
     corpus = Corpus(config.data, data, weights, machine.index_workers)
-    flat = settings.flatten(config, "config.")
     identity = {
-        **{name: value for name, value in flat.items() if not _FREE_TO_CHANGE.search(name)},
+        **fixed_settings(config),
         "seed": seed,
         "data": corpus.identity,
         "init_from": [fingerprint(given[kind]) for kind in sorted(given)],
@@ -72,6 +76,12 @@ def run_experiment(
         return cluster.at_primary(lambda: workdir.write_metrics(metrics))
 
 
+def fixed_settings(config: Experiment) -> dict[str, Any]:
+    """Those that a workdir is tied to."""
+    flat = settings.flatten(config, "config.")
+    return {name: value for name, value in flat.items() if not _FREE_TO_CHANGE.search(name)}
+
+
 def completed(config: Experiment, given: dict[str, Any]) -> Experiment:
     """With the networks of the exports given, updates in whole rounds, and shards of equal size."""
 
@@ -82,10 +92,10 @@ def completed(config: Experiment, given: dict[str, Any]) -> Experiment:
         return ModelConfig(network, dataclasses.replace(part.optimiser, steps=steps), part.loss)
 
     shared_round = math.lcm(LogObjective.updates, config.distillation.rollout_steps)
-    tokens, distillation = config.tokens, config.distillation
-    if "tokens" in given:
-        tokens = dataclasses.replace(tokens, network=given["tokens"].config)
-        distillation = dataclasses.replace(distillation, traffic="tokens")
+    changed: dict[str, Any] = {}
+    for kind in given.keys() & _TRAFFIC_KINDS:
+        changed[kind] = dataclasses.replace(getattr(config, kind), network=given[kind].config)
+        changed["distillation"] = dataclasses.replace(config.distillation, traffic=kind)
     return dataclasses.replace(
         config,
         data=dataclasses.replace(
@@ -93,19 +103,25 @@ def completed(config: Experiment, given: dict[str, Any]) -> Experiment:
         ),
         world_model=complete(config.world_model, "world_model", LogObjective.updates),
         policy=complete(config.policy, "policy", shared_round),
-        tokens=tokens,
-        distillation=distillation,
+        **changed,
     )
 
 
 def _by_kind(config: Experiment, init_from: Sequence[Model]) -> dict[str, Any]:
     given, traffic = {kind_of(model): model for model in init_from}, config.distillation.traffic
-    if len(given) < len(init_from):
-        raise InputError("--init_from takes at most one world model, token model and policy")
-    if config.job == "tokens" and (others := given.keys() - {"tokens"}):
-        raise InputError(f"this experiment trains a token model, not {KINDS[min(others)].title}")
-    if config.job == "distillation" and traffic == "tokens" and "tokens" not in given:
-        raise InputError("distillation.traffic=tokens needs a token model's export as --init_from")
-    if config.job == "distillation" and traffic == "log" and "tokens" in given:
-        raise InputError("--init_from gives a token model as traffic, and distillation.traffic=log")
+    offered = sorted(given.keys() & _TRAFFIC_KINDS)
+    if len(given) < len(init_from) or len(offered) > 1:
+        raise InputError(
+            "--init_from takes at most one world model, policy, and token or diffusion model"
+        )
+    if config.job != "distillation":
+        if others := given.keys() - {config.job}:
+            titles = KINDS[config.job].title, KINDS[min(others)].title
+            raise InputError("this experiment trains {}, not {}".format(*titles))
+    elif traffic in _TRAFFIC_KINDS and traffic not in given:
+        title = KINDS[traffic].title
+        raise InputError(f"distillation.traffic={traffic} needs {title}'s export as --init_from")
+    elif traffic == "log" and offered:
+        title = KINDS[offered[0]].title
+        raise InputError(f"--init_from gives {title} as traffic, and distillation.traffic=log")
     return given

@@ -41,7 +41,7 @@ def training_scene(scene: Scene, cars: np.ndarray | None = None) -> TrainingScen
         _last_lessons(indexed),
     )
     settled = (run_end == np.roll(run_end, _SETTLING, axis=0)) & (steps >= _SETTLING)
-    left = np.where(settled, run_end - steps, 0)
+    left = np.where(settled & scene.is_subject, run_end - steps, 0)
     moves = (np.abs(indexed.log.agents.speed) > 0.5).any(axis=0)
     step, agent = np.nonzero((left >= ACTION_STEPS) & (moves | (steps % _RESTING_STRIDE == 4)))
     tables = [np.column_stack([np.zeros_like(step), agent, step])]

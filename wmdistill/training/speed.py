@@ -19,6 +19,10 @@ from wmdistill.errors import InputError
 from wmdistill.evaluation.driving import find_episodes, run_episodes
 from wmdistill.evaluation.realism.scoring import score_scene
 from wmdistill.evaluation.sim_agents import simulate_rollouts
+from wmdistill.generation.costs import Collision, Cost, Goal, OnRoad
+from wmdistill.generation.scenes import generate_scenes
+from wmdistill.models.diffusion.anchors import cluster_anchors
+from wmdistill.models.diffusion.model import DiffusionModel
 from wmdistill.models.planner import initial_params
 from wmdistill.models.student import Student
 from wmdistill.models.tokens.model import TokenModel
@@ -33,6 +37,7 @@ from wmdistill.sim.idm import IdmTraffic, idm_action
 from wmdistill.sim.observation import Observation
 from wmdistill.sim.traffic import LogReplay
 from wmdistill.sim.vehicle import Action
+from wmdistill.training.diffusion_job import diffusion_stage
 from wmdistill.training.distillation_job import policy_stages, world_stage
 from wmdistill.training.experiment import Experiment
 from wmdistill.training.loop import Stage
@@ -81,6 +86,10 @@ class _Bench:
             runs += 1
         return round(work * runs / (time.perf_counter() - start))
 
+    def first_params(self, stage: Stage) -> Any:
+        learner = stage.learner(self.mesh, self.config.machine)
+        return jax.device_get(learner.initial_state(stage.make_params).params)
+
     def training(self, stage: Stage) -> int:
         """States a second."""
         learner = stage.learner(self.mesh, self.config.machine)
@@ -104,9 +113,14 @@ class _Bench:
 def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, Any]:
     """Of the experiment's own job."""
     bench = _Bench(config, data, seconds)
+    speeds = {
+        "distillation": _distillation_speeds,
+        "tokens": _token_speeds,
+        "diffusion": _diffusion_speeds,
+    }
     return {
         "matmul_gflops": bench.rate(2 * _MATRIX**3 * bench.mesh.size / 1e9, _matmul(bench.mesh)),
-        **(_token_speeds(bench) if config.job == "tokens" else _distillation_speeds(bench)),
+        **speeds[config.job](bench),
         "index_scenes_per_s": round(bench.indexing, 1),
         "scenes": len(bench.scenes),
         "devices": f"{bench.mesh.size} x {jax.devices()[0].device_kind}",
@@ -117,12 +131,29 @@ def _token_speeds(bench: _Bench) -> dict[str, int]:
     config, logs = bench.config.tokens, (scene.tracks for scene in bench.few)
     vocabulary = build_vocabulary(logs, config.network.tokens, config.disk_radius, 0)
     cloning = cloning_stage(config, vocabulary, 0)
-    start = cloning.learner(bench.mesh, bench.config.machine).initial_state(cloning.make_params)
-    model = TokenModel(jax.device_get(start.params), config.network)
+    model = TokenModel(bench.first_params(cloning), config.network)
     return {
         "clone_tokens_per_s": bench.training(cloning),
         "fine_tune_tokens_per_s": bench.training(fine_tuning_stage(config, model, 0)),
         "simulate_steps_per_s": bench.simulating(model),
+    }
+
+
+def _diffusion_speeds(bench: _Bench) -> dict[str, int]:
+    """A sample is 8 s of 32 agents, from a scene in memory to a scene in memory."""
+    config, logs = bench.config.diffusion, (scene.tracks for scene in bench.few)
+    stage = diffusion_stage(config, cluster_anchors(logs, config.network.modes, 0), 0)
+    model = DiffusionModel(bench.first_params(stage), config.network)
+    busiest = max(bench.few, key=lambda scene: scene.tracks.valid[:, PRESENT].sum())
+
+    def milliseconds(*costs: Cost) -> int:
+        return round(1e9 / bench.rate(1e6, lambda: [*generate_scenes(model, [busiest], costs)]))
+
+    return {
+        "fit_agent_seconds_per_s": bench.training(stage),
+        "simulate_steps_per_s": bench.simulating(model),
+        "sample_ms": milliseconds(),
+        "guided_sample_ms": milliseconds(Goal(mode=1), Collision(), OnRoad()),
     }
 
 

@@ -1,4 +1,4 @@
-"""What the jobs share: their keys, their first parameters and their exports."""
+"""What the jobs share: their keys, their first parameters, their tuning and their exports."""
 
 import zlib
 from typing import Any
@@ -6,7 +6,10 @@ from typing import Any
 import jax
 
 from wmdistill import cluster
+from wmdistill.evaluation.clips import ClipFunction, clips, score_clips
 from wmdistill.models.exports import Model, save_export
+from wmdistill.training.corpus import Corpus
+from wmdistill.training.experiment import Experiment
 from wmdistill.training.workdir import Workdir
 
 
@@ -20,6 +23,15 @@ def starting_from(params: Any) -> jax.tree_util.Partial:
 
 def _unchanged(params: Any) -> Any:
     return params
+
+
+def clip_tuning(
+    figures: ClipFunction, config: Experiment, corpus: Corpus, model: Model
+) -> dict[str, Any]:
+    if not (config.tuning_repeats and corpus.holds_out):
+        return {}
+    summary = score_clips(figures, corpus.tuning(clips), {"": model})[""]
+    return {name: summary[name] for name in summary["intervals"]}
 
 
 def exported(workdir: Workdir, name: str, seed: int, model: Model, step: int | None = None) -> Any:

@@ -5,7 +5,7 @@ Every collective is written out here. A round has none while it collects.
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +26,11 @@ _FEW_STATES = 50_000
 class OptimiserConfig:
     steps: int = bounded(6000, 1)  # Updates.
     batch_size: int = bounded(256, 1)  # Over all devices.
-    learning_rate: float = 1.5e-3  # The peak of a cosine schedule with a short warm-up.
+    learning_rate: float = 1.5e-3  # At its peak, after a short warm-up.
     weight_decay: float = 0.05
     gradient_clip: float = 2.0
+    # "stepped" warms up for 1,000 updates, and then loses 2% every 1,000. Both end at 1%.
+    schedule: Literal["cosine", "stepped"] = "cosine"
 
 
 class TrainState(NamedTuple):
@@ -82,6 +84,10 @@ class Learner:
     def _adamw(self) -> optax.GradientTransformation:
         peak, steps = self.config.learning_rate, self.config.steps
         rate = optax.warmup_cosine_decay_schedule(peak / 100, peak, steps // 30, steps, peak / 100)
+        if self.config.schedule == "stepped":
+            rate = optax.warmup_exponential_decay_schedule(
+                peak / 100, peak, 1000, 1000, 0.98, staircase=True, end_value=peak / 100
+            )
         decay = self.config.weight_decay
         return optax.adamw(rate, b2=0.99, weight_decay=decay, mask=self._trained_matrices)
 

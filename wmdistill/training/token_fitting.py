@@ -24,13 +24,12 @@ from wmdistill.nn.graph import Street
 from wmdistill.scene.agents import Array
 from wmdistill.scene.scene import HORIZON, PRESENT, STEPS
 from wmdistill.settings import bounded
+from wmdistill.sim.neighbourhoods import random_focus
 from wmdistill.training.objective import TRAINING_ONLY, Metrics
 from wmdistill.training.pair import PairConfig, pair_loss
 from wmdistill.training.samples import TrainingPool
 from wmdistill.training.step import OptimiserConfig
 from wmdistill.training.token_recovery import nudged
-
-_AT_REST = 0.03  # How often a clip is centred on a standing agent, for each time on a moving one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,9 +91,7 @@ class TokenFitting(struct.PyTreeNode):
         # Clips run past the log's end at times, or its last seconds would seldom be met.
         latest = STEPS - TOKEN_STEPS * config.tokens * 3 // 4
         step = jax.random.randint(keys[1], (), PRESENT - TOKEN_STEPS, latest)
-        now = data.pool.log.world(scene, step).agents
-        odds = now.valid * jnp.where(jnp.abs(now.speed) > 0.5, 1, _AT_REST)
-        focus = jax.random.choice(keys[2], len(odds), p=odds)
+        focus = random_focus(data.pool.log.world(scene, step).agents, keys[2])
         clip = Clip.of(data.pool, scene, step, focus, config.agents, config.tokens, config.pieces)
         sign = jnp.where(jax.random.uniform(keys[3]) < config.mirrored, -1.0, 1.0)
         return scene, clip.mirrored(sign)

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from wmdistill import cluster
-from wmdistill.evaluation.tokens import clips, score_tokens
+from wmdistill.evaluation.clips import clips, score_clips
+from wmdistill.evaluation.tokens import token_figures
 from wmdistill.models.tokens.model import TokenModel, initial_params
 from wmdistill.models.tokens.network import TokenNetworkConfig
 from wmdistill.models.tokens.vocabulary import build_vocabulary
@@ -18,7 +19,7 @@ from wmdistill.training.experiment import Experiment, TokensConfig
 from wmdistill.training.loop import Loop, Stage
 from wmdistill.training.objective import TRAINING_ONLY
 from wmdistill.training.pair import initial_branch
-from wmdistill.training.stages import exported, key_for, starting_from
+from wmdistill.training.stages import clip_tuning, exported, key_for, starting_from
 from wmdistill.training.token_fitting import TokenFitting
 
 CLONED, TUNED = "tokens_cloned", "tokens"
@@ -63,26 +64,14 @@ def fine_tuning_stage(config: TokensConfig, cloned: TokenModel, seed: int) -> St
 
 
 def _vocabulary(config: TokensConfig, corpus: Corpus, seed: int) -> np.ndarray:
-    """From scenes that are trained on, of each source in proportion to its weight."""
-    rng, total = np.random.default_rng(seed), sum(source.weight for source in corpus.sources)
-    logs = (
-        scenes[position].tracks
-        for scenes, positions, weight in corpus.sources
-        for position in np.sort(
-            rng.permutation(positions)[: int(np.ceil(config.vocabulary_scenes * weight / total))]
-        ).tolist()
-    )
+    logs = corpus.some_logs(config.vocabulary_scenes, seed)
     return build_vocabulary(logs, config.network.tokens, config.disk_radius, seed)
 
 
 def run(
     config: Experiment, loop: Loop, corpus: Corpus, given: dict[str, Any], seed: int
 ) -> dict[str, Any]:
-    def tune(model: Any) -> dict[str, Any]:
-        if not (config.tuning_repeats and corpus.holds_out):
-            return {}
-        summary = score_tokens(corpus.tuning(clips), {"": model})[""]
-        return {name: summary[name] for name in summary["intervals"]}
+    tune = functools.partial(clip_tuning, token_figures, config, corpus)
 
     def trained(stage: Stage) -> Any:
         return exported(loop.workdir, stage.name, seed, *loop.run(stage, tune))
@@ -94,4 +83,4 @@ def run(
         cloned = trained(cloning_stage(config.tokens, vocabulary, seed))
     tuned = trained(fine_tuning_stage(config.tokens, cloned, seed))
     loop.feed.close()
-    return score_tokens(corpus.scoring(clips), {CLONED: cloned, TUNED: tuned})
+    return score_clips(token_figures, corpus.scoring(clips), {CLONED: cloned, TUNED: tuned})

@@ -9,10 +9,9 @@ import numpy as np
 from flax import struct
 
 from wmdistill.models.tokens.network import Memory, TokenNetwork, TokenNetworkConfig
-from wmdistill.models.tokens.vocabulary import TOKEN_STEPS, TYPES
+from wmdistill.models.tokens.vocabulary import TOKEN_STEPS
 from wmdistill.nn.graph import Street
-from wmdistill.scene.agents import Agents, Array
-from wmdistill.scene.pool import StopLines
+from wmdistill.scene.agents import TYPES, Agents, Array
 from wmdistill.sim.observation import blank_observation
 
 
@@ -69,9 +68,7 @@ class TokenModel(struct.PyTreeNode):
 
 def initial_params(config: TokenNetworkConfig, vocabulary: Array, key: Array) -> Any:
     blank = jax.tree.map(jnp.asarray, blank_observation())
-    lines = StopLines(*blank.signals[: len(StopLines._fields)])
-    street = Street((blank.pieces,) * 3, lines, blank.signals.valid)
-    inputs = vocabulary, street, blank.agents.take(None), blank.signals.state[None]
+    inputs = vocabulary, Street.blank(), blank.agents.take(None), blank.signals.state[None]
     return {"vocabulary": vocabulary, **TokenNetwork(config).init(key, *inputs)["params"]}
 
 

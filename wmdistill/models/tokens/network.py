@@ -1,7 +1,7 @@
 """SMART's network: RoadNet over the map, MotionNet over frames, and a head over the vocabulary."""
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,53 +10,25 @@ import jax.numpy as jnp
 from wmdistill.models.tokens.frames import TOKEN_TIME
 from wmdistill.models.tokens.vocabulary import of_type
 from wmdistill.nn import features, graph
-from wmdistill.nn.attention import FourierEmbedding, GatedAttention, Links
-from wmdistill.nn.graph import Edges, Street
+from wmdistill.nn.attention import Links
+from wmdistill.nn.graph import Street
+from wmdistill.nn.road_net import GraphConfig, RoadNet
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
-from wmdistill.scene.map_layers import PieceKind
-from wmdistill.scene.scene import SignalState
 from wmdistill.settings import bounded
 
 
 @dataclasses.dataclass(frozen=True)
-class TokenNetworkConfig:
+class TokenNetworkConfig(GraphConfig):
     """The defaults are the nano size."""
 
     tokens: int = bounded(2048, 2)  # For each type of agent.
-    width: int = bounded(64, 1)
-    heads: int = bounded(4, 1)
-    head_width: int = bounded(8, 1)
-    relation_width: int = bounded(32, 1)
-    frequencies: int = 8
-    road_layers: int = 2
     motion_layers: int = bounded(4, 1)
     look_back: int = bounded(4, 1)  # tokens
-    # Each kind of attention takes at most so many senders, within so many metres.
-    road_neighbours: int = bounded(8, 3)
-    road_radius: float = 10.0
-    map_neighbours: int = bounded(24, 3)
-    map_radius: float = 20.0
-    agent_neighbours: int = bounded(8, 1)
-    agent_radius: float = 60.0
     # Adds to the logits a bump around a predicted pose, so that like tokens share their lessons.
     geometric_head: bool = True
     top_k: int = bounded(48, 1)  # A rollout draws among so many of the likeliest tokens,
     temperature: float = bounded(1.0, 0.01)  # at this temperature.
-    dropout: float = bounded(0.1, 0, 0.9)
-    dtype: Literal["float32", "bfloat16"] = "float32"
-
-    def layer(self) -> GatedAttention:
-        widths = self.width, self.heads, self.head_width, self.relation_width
-        return GatedAttention(*widths, self.dropout, self.dtype)
-
-    def embedding(self, width: int) -> FourierEmbedding:
-        return FourierEmbedding(width, self.frequencies, self.dtype)
-
-    def links(self, edges: Edges) -> Links:
-        """To be called inside a module, which then has a new embedding among its parameters."""
-        relation = self.embedding(self.relation_width)(edges.scalars, edges.features)
-        return Links(edges.sender, relation, edges.valid)
 
 
 NANO = TokenNetworkConfig()
@@ -93,26 +65,6 @@ class Memory(NamedTuple):
         )
 
 
-class RoadNet(nn.Module):
-    config: TokenNetworkConfig
-
-    @nn.compact
-    def __call__(self, street: Street) -> Array:
-        """The map's tokens, and after them one for each state of a signal."""
-        config, pieces = self.config, street.pieces
-        length = pieces.length[:, None]
-        shape = jnp.concatenate([jax.nn.one_hot(pieces.kind, len(PieceKind)), length / 5], axis=-1)
-        state = config.embedding(config.width)(length, shape).astype(jnp.float32)
-        links = config.links(
-            graph.piece_to_piece(street, config.road_neighbours, config.road_radius)
-        )
-        for _ in range(config.road_layers):
-            layer = config.layer()
-            state = layer(state, layer.offer(state), links)
-        signals = self.param("signals", nn.initializers.normal(1), (len(SignalState), config.width))
-        return jnp.concatenate([state, signals])
-
-
 class Embedding(nn.Module):
     """The frames' own states, and their relations to their past, the map and each other."""
 
@@ -132,10 +84,7 @@ class Embedding(nn.Module):
         if self.has_rng("dropout"):
             lost = jax.random.uniform(self.make_rng("dropout"), (past.x.size,)) < config.dropout
             earlier = earlier._replace(valid=earlier.valid & ~lost[earlier.sender])
-        pieces = graph.piece_to_agent(street, frames, config.map_neighbours, config.map_radius)
-        lights = graph.signal_to_agent(street, signals, frames)
-        lights = lights._replace(sender=lights.sender + len(street.pieces.x))
-        road = jax.tree.map(lambda *two: jnp.concatenate(two, axis=2), embed(pieces), embed(lights))
+        road = config.road_links(street, signals, frames)
         others = graph.agent_to_agent(frames, config.agent_neighbours, config.agent_radius)
         return state.astype(jnp.float32), [embed(earlier), road, embed(others)]
 

@@ -16,6 +16,7 @@ from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.pool import Pool
 from wmdistill.scene.scene import STEPS
 from wmdistill.sim import observation
+from wmdistill.sim.neighbourhoods import neighbourhood
 
 _PAST = 2  # tokens
 
@@ -40,11 +41,9 @@ class Clip(NamedTuple):
         tokens: int,
         pieces: int,
     ) -> "Clip":
-        """Around the agent `focus`. Those that move count as nearer than they are."""
+        """Around the agent `focus`."""
         now = pool.log.world(scene, step).agents
-        _, rank = observation.remoteness(now.take(focus), now)
-        rank = jnp.where(now.valid, rank / (1 + (jnp.abs(now.speed) > 0.5)), jnp.inf)
-        _, chosen = jax.lax.top_k(-rank, min(agents, len(rank)))
+        chosen = neighbourhood(now, focus, agents)
         steps = step + TOKEN_STEPS * jnp.arange(-_PAST, tokens + 1)
         states = pool.log.state(scene, chosen, steps[:, None])
         logged = states.valid & now.valid[chosen] & ((steps >= 0) & (steps < STEPS))[:, None]

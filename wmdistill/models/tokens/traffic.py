@@ -15,12 +15,9 @@ from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import Log, World
 from wmdistill.scene.pool import Roads
 from wmdistill.scene.scene import DT, HORIZON
-from wmdistill.sim.drivers import follow_ground
+from wmdistill.sim.drivers import on_ground
 from wmdistill.sim.legs import Legs, TrafficConfig, choose, places
 from wmdistill.sim.protocols import Episode, TrafficInput
-
-_PIECES_PER_AGENT = 96
-_MOST_PIECES = 4096  # RoadNet's search for neighbours grows with the square of this.
 
 
 class _Carry(NamedTuple):
@@ -45,9 +42,8 @@ class TokenTraffic(struct.PyTreeNode):
         agents, history = episode.world.agents, episode.history
         count = places(self.config, agents, len(episode.driven))
         chosen, there = choose(self.config, agents, episode.driven, agents.valid, count)
-        pieces = min(_PIECES_PER_AGENT * count, _MOST_PIECES)
         moved = agents.take(chosen)._replace(valid=there)
-        reading = self.model.read(Street.around(roads, episode.scene, moved, HORIZON * DT, pieces))
+        reading = self.model.read(Street.around(roads, episode.scene, moved, HORIZON * DT))
         frame = history_frames(history.agents.take(slice(None, None, TOKEN_STEPS))).take(0)
         first = frame.take(chosen)._replace(valid=frame.valid[chosen] & there)
         memory = self.model.recall(reading, first, history.signals[TOKEN_STEPS])
@@ -74,9 +70,7 @@ class TokenTraffic(struct.PyTreeNode):
             step = jax.custom_batching.sequential_vmap(step)
         logits, memory = step(self.model, carry.reading, memory, own, inputs.world.signals)
         path = token_paths(self.model.vocabulary, own, self.model.draw(logits, chosen, key))
-        end = jax.vmap(follow_ground, (None, None, 0))(inputs.roads, inputs.scene, path.take(-1))
-        path = path._replace(
-            z=own.z + (end.z - own.z) * jnp.arange(1, self.period + 1)[:, None] / self.period,
+        path = on_ground(inputs.roads, inputs.scene, own, path)._replace(
             vx=jnp.diff(path.x, axis=0, prepend=own.x[None]) / DT,
             vy=jnp.diff(path.y, axis=0, prepend=own.y[None]) / DT,
         )

@@ -11,21 +11,15 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array, logged_boxes
+from wmdistill.scene.agents import Agents, Array, logged_boxes, type_of
 from wmdistill.scene.log import run_ends
-from wmdistill.scene.scene import STEPS, AgentKind, Tracks
+from wmdistill.scene.scene import STEPS, Tracks
 
 TOKEN_STEPS = 5
-TYPES = (AgentKind.VEHICLE, AgentKind.PEDESTRIAN, AgentKind.CYCLIST)
 _HALF_BOXES = np.array([[4.8, 2.0], [1.0, 1.0], [2.0, 1.0]], np.float32) / 2
 _MIRROR = np.array([1, -1, -1], np.float32)
 _SEGMENTS = 204_800  # The most of each type that tokens are drawn from.
 _MIN_TRACK = 30  # steps
-
-
-def type_of(kind: Array) -> Array:
-    """What is of no known kind moves like a vehicle."""
-    return (kind == TYPES[1]) * 1 + (kind == TYPES[2]) * 2
 
 
 def corner_distance(half_box: Array, x: Array, y: Array, cos: Array, sin: Array) -> Array:

@@ -1,0 +1,27 @@
+"""A diffusion model of 0.4M parameters, on a few hundred Waymo scenes.
+
+wmdistill train --experiment=diffusion_small --data=data/womd --workdir=runs/diffusion
+"""
+
+from wmdistill.models.diffusion.network import DiffusionNetworkConfig
+from wmdistill.training.diffusion_fitting import DiffusionConfig
+from wmdistill.training.experiment import DataConfig, Experiment
+from wmdistill.training.step import OptimiserConfig
+
+CONFIG = Experiment(
+    job="diffusion",
+    data=DataConfig(examples_per_scene=100),
+    diffusion=DiffusionConfig(
+        network=DiffusionNetworkConfig(
+            frequencies=0, road_layers=0, denoiser_layers=1, modes=32, dropout=0.0, plan_seconds=4
+        ),
+        optimiser=OptimiserConfig(6000, 32, 4e-3, weight_decay=0.1, gradient_clip=1.0),
+        agents=6,
+        pieces=384,
+        start_spread=30,
+        hindsight=0.5,
+        predicted_agents=1,
+        predictor_weight=0.25,
+    ),
+    checkpoints=3,
+)

@@ -1,0 +1,21 @@
+"""Hardens the student of `womd_small` against the pursuers of `diffusion_small`.
+
+wmdistill harden --experiment=womd_hardening --data=data/womd --workdir=runs/hard \\
+  --model=runs/diffusion/export/diffusion \\
+  --teacher=runs/womd/export/world_model --policy=runs/womd/export/student
+"""
+
+from wmdistill.training.experiment import DataConfig, Experiment, HardeningConfig, ModelConfig
+from wmdistill.training.objective import LossConfig
+from wmdistill.training.step import OptimiserConfig
+
+CONFIG = Experiment(
+    data=DataConfig(
+        generated_train=150, generated_roads="bends", generated_share=0.1, resident_scenes=2048
+    ),
+    policy=ModelConfig(
+        optimiser=OptimiserConfig(steps=3000, learning_rate=1e-3), loss=LossConfig(relaxation=0.5)
+    ),
+    hardening=HardeningConfig(rounds=2, share=0.5),
+    checkpoints=1,
+)
