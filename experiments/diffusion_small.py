@@ -15,13 +15,12 @@ CONFIG = Experiment(
         network=DiffusionNetworkConfig(
             frequencies=0, road_layers=0, denoiser_layers=1, modes=32, dropout=0.0, plan_seconds=4
         ),
-        optimiser=OptimiserConfig(6000, 32, 4e-3, weight_decay=0.1, gradient_clip=1.0),
+        optimiser=OptimiserConfig(7000, 16, 3e-3, weight_decay=0.1, gradient_clip=1.0),
         agents=6,
         pieces=384,
         start_spread=30,
-        hindsight=0.5,
         predicted_agents=1,
         predictor_weight=0.25,
     ),
-    checkpoints=3,
+    checkpoints=2,
 )

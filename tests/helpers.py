@@ -14,6 +14,9 @@ from wmdistill.data.generated.scenes import GeneratedScenes
 from wmdistill.data.jobs import jobs_of, run_job
 from wmdistill.errors import InputError
 from wmdistill.evaluation.benchmark import Course, Trial, run_trials
+from wmdistill.models.diffusion import model as diffusion
+from wmdistill.models.diffusion.anchors import cluster_anchors
+from wmdistill.models.diffusion.network import DiffusionNetworkConfig
 from wmdistill.models.planner import initial_params
 from wmdistill.models.student import Student
 from wmdistill.models.tokens.model import TokenModel, blank_params
@@ -42,6 +45,20 @@ MICRO = TokenNetworkConfig(
     look_back=3,
     map_neighbours=8,
     agent_neighbours=4,
+)
+MICRO_DIFFUSION = DiffusionNetworkConfig(
+    width=8,
+    heads=2,
+    head_width=4,
+    relation_width=4,
+    frequencies=0,
+    road_layers=0,
+    map_neighbours=8,
+    agent_neighbours=2,
+    denoiser_layers=1,
+    modes=3,
+    sampler_steps=2,
+    plan_seconds=2,
 )
 TIMES = DT * np.arange(STEPS)
 LANE_WIDTH = 3.5
@@ -102,11 +119,20 @@ def untrained(kind):
 def token_model(config=MICRO):
     """Untrained, with all its weights stirred, so that what it sees shows in what it does."""
     vocabulary = build_vocabulary([scene.tracks for scene in generated(5)], config.tokens, 0.1, 0)
+    return TokenModel(_stirred(blank_params(config), 0.2) | {"vocabulary": vocabulary}, config)
+
+
+@functools.cache
+def diffusion_model(stir=0.2):
+    """The same. With little stir its agents coast, and only guidance moves them."""
+    anchors = cluster_anchors([scene.tracks for scene in generated(5)], MICRO_DIFFUSION.modes, 0)
+    params = _stirred(diffusion.blank_params(MICRO_DIFFUSION), stir)
+    return diffusion.DiffusionModel(params | {"anchors": anchors}, MICRO_DIFFUSION)
+
+
+def _stirred(blanks, spread):
     rng = np.random.default_rng(0)
-    params = jax.tree.map(
-        lambda blank: rng.normal(0, 0.2, blank.shape).astype(np.float32), blank_params(config)
-    )
-    return TokenModel(params | {"vocabulary": vocabulary}, config)
+    return jax.tree.map(lambda blank: rng.normal(0, spread, blank.shape).astype(np.float32), blanks)
 
 
 def student():

@@ -59,7 +59,8 @@ def test_every_command_has_help(command, name):
 @pytest.mark.parametrize("name", named_experiments())
 def test_named_experiments_are_sound_and_open_with_their_command(name):
     settings.check(load_experiment(name))
-    assert f"wmdistill train --experiment={name} " in named_experiments()[name].read_text()
+    text = named_experiments()[name].read_text()
+    assert any(f"wmdistill {own} --experiment={name} " in text for own in ("train", "harden"))
 
 
 def python(program, *arguments):

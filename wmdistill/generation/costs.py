@@ -183,7 +183,7 @@ class Collision(Cost, kw_only=True):
 
 
 class OnRoad(Collision, kw_only=True):
-    """For vehicles, to keep `margin` metres inside the road's edges."""
+    """For vehicles, to keep `margin` metres from the road's edges."""
 
     margin: Any = 0.4
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from wmdistill.models.diffusion.controls import LIMIT, executed
 from wmdistill.models.diffusion.drafts import Draft
@@ -40,10 +41,6 @@ class _Stride(NamedTuple):
     share: Array  # Of the longest step. It halves whenever the gradient turns back.
     gradient: Array
 
-    @classmethod
-    def first(cls, like: Array) -> "_Stride":
-        return cls(jnp.ones(like.shape[1:]), jnp.zeros_like(like))
-
     def step(self, gradient: Array, rate: float, radius: float) -> tuple["_Stride", Array]:
         turned = (gradient * self.gradient).sum(axis=0) < 0
         share = jnp.minimum(self.share * jnp.where(turned, _SHORTER, _LONGER), 1)
@@ -65,29 +62,24 @@ def guided_draft(
     def descend(
         values: Array, as_controls: Callable[[Array], Array], steps: int, radius: float
     ) -> Array:
-        def turn(player: Player, values: Array, stride: _Stride) -> tuple[Array, _Stride]:
-            def cost(moved: Array) -> Array:
-                return player.cost(blank.driven(situation, as_controls(moved)))
-
-            def move(_: Array, carry: tuple[Array, _Stride]) -> tuple[Array, _Stride]:
-                gradient = jax.grad(cost)(carry[0]) * jnp.asarray(player.owns)[..., None]
-                stride, step = carry[1].step(gradient, config.rate, radius)
-                return carry[0] + step, stride
-
-            return jax.lax.fori_loop(0, player.moves, move, (values, stride))
-
-        def round(_: Array, carry: Any) -> Any:
-            values, strides = carry[0], []
-            for player, stride in zip(players, carry[1], strict=True):
-                values, stride = turn(player, values, stride)
-                strides.append(stride)
-            return values, strides
-
         if not (players and steps):
             return values
-        return jax.lax.fori_loop(0, steps, round, (values, [_Stride.first(values)] * len(players)))[
-            0
-        ]
+
+        def move(carry: tuple[Array, _Stride], turn: Array) -> tuple[Any, None]:
+            def cost(moved: Array) -> Array:
+                draft = blank.driven(situation, as_controls(moved))
+                return jax.lax.switch(turn, [player.cost for player in players], draft)
+
+            values, strides = carry
+            stride = jax.tree.map(lambda field: field[turn], strides)
+            stride, step = stride.step(jax.grad(cost)(values) * owned[turn], config.rate, radius)
+            strides = jax.tree.map(lambda old, new: old.at[turn].set(new), strides, stride)
+            return (values + step, strides), None
+
+        owned = jnp.stack([jnp.broadcast_to(p.owns, values.shape[:2])[..., None] for p in players])
+        turns = np.tile(np.repeat(np.arange(len(players)), [p.moves for p in players]), steps)
+        strides = _Stride(jnp.ones((len(players), *values.shape[1:])), owned * jnp.zeros(2))
+        return jax.lax.scan(move, (values, strides), turns)[0][0]
 
     def guide(noisy: Array, denoise: Callable[[Array], Array]) -> Array:
         return descend(noisy, denoise, config.steps, config.radius)

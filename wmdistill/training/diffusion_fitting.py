@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from wmdistill.models.diffusion.controls import LEG_ACTIONS, logged_controls, roll_out
+from wmdistill.models.diffusion.controls import logged_controls, roll_out
 from wmdistill.models.diffusion.model import DiffusionModel, Encoding
 from wmdistill.models.diffusion.network import DiffusionNetworkConfig
 from wmdistill.models.diffusion.sampler import noised, signal_shares
@@ -38,9 +38,6 @@ class DiffusionConfig:
     pieces: int = bounded(512, 8)
     start_spread: int = bounded(0, 0, 60)  # It begins at the present, or up to so many steps later.
     mirrored: float = bounded(0.5, 0, 1)
-    # The share of an error's gradient that reaches the second before it. The denoiser steers back
-    # by itself, which a rollout of fixed controls knows nothing of.
-    hindsight: float = bounded(1.0, 0, 1)
     predicted_agents: int = bounded(8, 1)  # Of an example, the predictor learns from so many.
     predictor_weight: float = 1.0
 
@@ -83,7 +80,7 @@ class DiffusionFitting(struct.PyTreeNode):
         clean, known = logged_controls(logged)
         share = jax.random.choice(level_key, signal_shares(network.schedule, network.levels)[1:])
         noisy = noised(clean, share, jax.random.normal(noise_key, clean.shape))
-        path = self._rolled(situation.start, model.denoise(encoding, noisy, share, known))
+        path = roll_out(situation.start, model.denoise(encoding, noisy, share, known))
         denoiser = _state_loss(path, future)
         predictor = self._predictor_loss(model, encoding, future)
         # Not divided by the number of known states, so that each counts the same in any example.
@@ -94,20 +91,6 @@ class DiffusionFitting(struct.PyTreeNode):
             "predictor_loss": (predictor.mean(), jnp.ones(())),
             "distance_from_log": (misses(path, future).sum(), known_states),
         }
-
-    def _rolled(self, start: Agents, controls: Array) -> Agents:
-        def faded(field: Array) -> Array:
-            if not jnp.issubdtype(field.dtype, jnp.floating):
-                return field
-            fixed = jax.lax.stop_gradient(field)
-            return fixed + self.config.hindsight * (field - fixed)
-
-        def leg(agents: Agents, own: Array) -> tuple[Agents, Agents]:
-            path = roll_out(agents, own)
-            return jax.tree.map(faded, path.take(-1)), path
-
-        _, legs = jax.lax.scan(leg, start, controls.reshape(-1, LEG_ACTIONS, *controls.shape[1:]))
-        return Agents(*(field.reshape(-1, len(start.x)) for field in legs))
 
     def _predictor_loss(self, model: DiffusionModel, encoding: Encoding, future: Agents) -> Array:
         """The winner has the anchor nearest to the logged end; or, with no end, the least ADE."""
