@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test lint wheel lock
 
 install: $(VENV)/installed
 
@@ -22,6 +22,14 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	shellcheck --external-sources launch/*.sh .ci/run
+
+# Installs the wheel outside this folder, with the newest dependencies that it allows, and runs it.
+wheel:
+	room=$$(mktemp -d) && trap 'rm -rf "$$room"' EXIT && mkdir "$$room/source" && \
+	cp -r pyproject.toml README.md wmdistill experiments "$$room/source" && cd "$$room" && \
+	$(PYTHON) -m venv env && env/bin/pip wheel --quiet --no-deps ./source && \
+	env/bin/pip install --quiet --no-compile wmdistill-*.whl && \
+	env/bin/wmdistill train --experiment=smoke --workdir=run && test -s run/report.html
 
 # Needs uv. One file holds the versions for every supported Python.
 lock:

@@ -22,4 +22,5 @@ CONFIG = Experiment(
     distillation=DistillationConfig(rollout_steps=20),
     checkpoints=2,
     tuning_repeats=0,
+    shown_episodes=0,
 )

@@ -40,7 +40,7 @@ from wmdistill.training.experiment import load_experiment, named_experiments
         ("score --scenarios=. --submission=absent --output=out", "absent does not exist"),
         ("score --scenarios=. --submission=. --output=out", "no submission shards"),
         ("bench --data=absent --output=out", "absent does not exist"),
-        ("render --scene=absent --split=validation --output=out.gif", "out.gif"),
+        ("render --scene=absent --split=validation --output=out.jpg", "out.jpg"),
     ],
 )
 def test_a_mistake_gives_one_message_and_no_output(refusal, monkeypatch, tmp_path, line, named):

@@ -22,6 +22,13 @@ def test_the_pages_programs_run(monkeypatch, tmp_path):
     assert names["future"]["x"].shape == (1, 80)
 
 
+def test_the_page_lists_every_public_name():
+    page = (ROOT / "docs" / "python.md").read_text()
+    for name in wmdistill.__all__:
+        assert getattr(wmdistill, name) is not None
+        assert f"{name}`" in page
+
+
 def test_a_scene_with_only_history_can_be_simulated():
     past = scene_of(track(30 + 10 * TIMES)[:11], track(60 + 8 * TIMES, 3.5)[:11], track_id=[4, 9])
     coasting = wmdistill.simulate_scene(past, 4, student())

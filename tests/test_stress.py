@@ -108,14 +108,14 @@ def test_the_control_changes_nothing_under_local_attention_and_shows_global():
 def test_the_command_writes_figures_videos_and_a_manifest_that_repeats_them(
     command, refusal, tmp_path
 ):
-    first = wmdistill.stress("constant", data=DATA, rollouts=2, output=tmp_path / "a")
+    first = wmdistill.stress("constant", data=DATA, rollouts=2, output=tmp_path / "a", videos=1)
     assert json.loads((tmp_path / "a" / "metrics.json").read_text()) == first
     assert len(first["interventions"]["cut_in"]["curves"]["forced_gap"]["intervals"]) == 80
     rows = list(csv.DictReader((tmp_path / "a" / "pairs.csv").read_text().splitlines()))
     assert len(rows) == first["pairs"]
     assert rows[0]["scenario_id"] == "'=following"
-    assert (tmp_path / "a" / "curves.png").exists()
-    with Image.open(next((tmp_path / "a" / "videos").glob("lead_braking-*.gif"))) as video:
+    assert (tmp_path / "a" / "report.html").exists()
+    with Image.open(next((tmp_path / "a").glob("lead_braking-*.gif"))) as video:
         video.seek(79)
         left, right = np.split(np.array(video.convert("RGB"))[30:], 2, axis=1)
     assert 0 < (left != right).mean() < 0.02
@@ -132,7 +132,6 @@ def test_the_command_writes_figures_videos_and_a_manifest_that_repeats_them(
         "traffic": "constant",
         "pairs": 1,
         "rollouts": 1,
-        "videos": 0,
         "output": tmp_path / "c",
     }
     status, table, _ = command("stress", **options)

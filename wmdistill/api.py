@@ -12,14 +12,14 @@ from wmdistill.data.loading import DataLike, open_data
 from wmdistill.data.submissions import Method, write_submission
 from wmdistill.errors import InputError
 from wmdistill.evaluation import lanes, outputs, sim_agents, unanchored
-from wmdistill.evaluation.benchmark import Trial, courses, run_trials
+from wmdistill.evaluation.benchmark import Trial, courses, load_driver, run_trials, summarise_each
+from wmdistill.evaluation.replays import SHOWN, worst_episodes
 from wmdistill.evaluation.stress.manifest import PAIRS, manifest_content, mine, read_manifest
 from wmdistill.evaluation.stress.summary import pair_table, run_stress, summarise_pairs
-from wmdistill.evaluation.summary import Result, summarise
+from wmdistill.evaluation.summary import Result
 from wmdistill.extras import needs
 from wmdistill.files import PathLike
 from wmdistill.models.exports import (
-    KINDS,
     kind_of,
     load_diffusion,
     load_export,
@@ -28,12 +28,21 @@ from wmdistill.models.exports import (
     load_world_model,
 )
 from wmdistill.models.traffic import TrafficModel
-from wmdistill.models.world_model import WorldModel
 from wmdistill.progress import progress_bar
-from wmdistill.sim.protocols import Policy, Traffic
+from wmdistill.report import page
+from wmdistill.report.films import stress_film
+from wmdistill.report.reports import (
+    episode_films,
+    report_evaluation,
+    report_stress,
+    report_training,
+)
+from wmdistill.sim.protocols import Policy, Teacher, Traffic
+from wmdistill.training.corpus import Corpus
 from wmdistill.training.experiment import Experiment, load_experiment
 from wmdistill.training.hardening import run_hardening
 from wmdistill.training.pipeline import run_experiment
+from wmdistill.training.workdir import Workdir
 
 
 def train(
@@ -45,17 +54,27 @@ def train(
     init_from: PathLike | Sequence[PathLike] = (),
     overrides: Mapping[str, object] | None = None,
     profile: PathLike | None = None,
+    teacher: Teacher | None = None,
 ) -> dict[str, Any]:
     """Runs or resumes an experiment, and returns the content of its metrics.json.
 
     `data` is a prepared folder or a mapping from split names to scenes, or a list of those.
     `overrides` maps dotted names, such as "policy.optimiser.steps", to values.
     `profile` is a folder for a profiler trace of each stage.
+    `teacher` labels the student's states in place of the world model.
     """
     config = _configured(experiment, overrides)
     opened = [open_data(part) for part in _listed(data)]
     models = [load_export(path) for path in _listed(init_from)]
-    return run_experiment(config, workdir, opened, weights, seed, models, profile)
+    metrics = run_experiment(config, workdir, opened, weights, seed, models, profile, teacher)
+
+    def report() -> None:
+        if not (files.locate(workdir) / page.NAME).exists():
+            scenes = Corpus(config.data, opened, weights).scored_scenes(metrics["split"])
+            report_training(Workdir(files.locate(workdir)), metrics, scenes, teacher)
+
+    cluster.at_primary(report)
+    return metrics
 
 
 def harden(
@@ -86,37 +105,47 @@ def _listed(value: Any) -> list[Any]:
 
 
 def evaluate(
-    policy: PathLike | Policy | WorldModel,
+    policy: PathLike | Policy | Teacher,
     data: DataLike = None,
     split: str = "validation",
     traffic: PathLike | Traffic | TrafficModel = "log",
     displaced: bool = False,
     seed: int = 0,
     output: PathLike | None = None,
+    baseline: PathLike | Policy | None = None,
+    teacher: PathLike | Teacher | None = None,
+    shown: int = SHOWN,
 ) -> dict[str, Any]:
-    """Runs the driving benchmark, and returns the content of its metrics.json."""
+    """Runs the driving benchmark, and returns the content of its metrics.json.
+
+    A `baseline` drives the same episodes. The report in `output` has the `shown` worst, with the
+    plans of a `teacher`.
+    """
     if output is not None:
         cluster.at_primary(lambda: outputs.require_room(output))
-    driver: Any = policy
-    if isinstance(policy, str | os.PathLike) and policy not in ("log", "brake"):
-        driver = load_export(policy)
-    if isinstance(driver, TrafficModel) and not isinstance(driver, WorldModel):
-        title = KINDS[kind_of(driver)].title
-        raise InputError(f"{title} cannot follow a route, and is no policy: give it as traffic")
-    if displaced and isinstance(driver, str):
-        raise InputError(f"--displaced needs a policy that steers, and '{driver}' does not")
-    others = _traffic(traffic, ("log", "idm"))
+    given = {"baseline": baseline, "policy": policy}
+    drivers = {name: load_driver(own) for name, own in given.items() if own is not None}
+    if displaced and (named := [own for own in drivers.values() if isinstance(own, str)]):
+        raise InputError(f"--displaced needs a policy that steers, and '{named[0]}' does not")
+    planner = load_world_model(teacher) if isinstance(teacher, str | os.PathLike) else teacher
+    others, scenes = _traffic(traffic, ("log", "idm")), open_data(data).split(split)
+    trials = {name: Trial(driver, others, displaced, seed) for name, driver in drivers.items()}
     mode = _mode(others)
     conditions = {"policy": _label(policy), "split": split, "traffic": mode, "displaced": displaced}
 
     def digest(results: dict[str, Result]) -> dict[str, Any]:
-        metrics = {**conditions, **summarise(results[""])}
+        summaries = summarise_each(results)
+        metrics = {**conditions, **summaries["policy"]}
+        if baseline is not None:
+            metrics["baseline"] = {"policy": _label(baseline), **summaries["baseline"]}
         if output is not None:
-            outputs.write_result(output, metrics, results[""])
+            outputs.write_result(output, metrics, results["policy"])
+            worst = worst_episodes(results["policy"], shown)
+            films = episode_films({split: scenes}, worst, trials, planner)
+            report_evaluation(output, summaries, results, conditions, films)
         return metrics
 
-    own = courses(open_data(data).split(split))
-    return run_trials(own, {"": Trial(driver, others, displaced, seed)}, digest)
+    return run_trials(courses(scenes), trials, digest)
 
 
 def evaluate_lanes(policy: PathLike | Policy, output: PathLike | None = None) -> dict[str, Any]:
@@ -167,7 +196,7 @@ def stress(
     rollouts: int = 4,
     seed: int = 0,
     output: PathLike | None = None,
-    videos: int = 1,
+    videos: int = 0,
 ) -> dict[str, Any]:
     """Runs the counterfactual tests, and returns the content of their metrics.json.
 
@@ -180,13 +209,13 @@ def stress(
         files.require_writable(output, directory=True)
         files.require_unused(output)
     if draws := output is not None and videos > 0:
-        with needs("render", "drawing (which --videos=0 leaves out)"):
-            from wmdistill.report.stress import draw_stress
+        with needs("render", "a video"):
+            from wmdistill.report.video import write_video
     others = _traffic(traffic, unanchored.NAMED)
     driver = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
     scenes = open_data(data).split(split)
     chosen = mine(scenes, pairs, seed) if manifest is None else read_manifest(manifest, scenes)
-    measured, filmed = run_stress(scenes, chosen, others, driver, rollouts, seed, videos * draws)
+    measured, filmed = run_stress(scenes, chosen, others, driver, rollouts, seed, max(videos, 1))
     metrics: dict[str, Any] = {
         "traffic": _mode(others),
         "policy": None if policy is None else _label(policy),
@@ -202,8 +231,10 @@ def stress(
             files.write_json(draft / "manifest.json", manifest_content(chosen))
             files.write_json(draft / "metrics.json", metrics)
             outputs.write_table(draft / "pairs.csv", pair_table(measured))
-            if draws:
-                draw_stress(draft, metrics["interventions"], filmed)
+            films = [stress_film(trial) for trial in filmed]
+            report_stress(draft, metrics, films)
+            for number, trial in enumerate(filmed if draws else ()):
+                write_video(draft / f"{trial.pair.intervention}-{number}.gif", films[number])
     return metrics
 
 

@@ -1,4 +1,4 @@
-"""Exports any kept checkpoint of a run.
+"""Exports any kept checkpoint of a run. A policy also gets a StableHLO program.
 
 wmdistill export --workdir=runs/womd --step=4000 --output=policy
 """

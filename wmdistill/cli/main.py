@@ -26,7 +26,7 @@ COMMANDS = {
     "attack": "send pursuers after a policy",
     "harden": "distil a student further, on attacks that it fails",
     "study": "compare seeds, ablations, drift or token models",
-    "render": "draw scenes",
+    "render": "draw scenes and episodes, as pictures or videos",
     "bench": "measure speeds",
     "footprint": "compile an experiment for devices that are not here",
 }

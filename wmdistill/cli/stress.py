@@ -13,13 +13,13 @@ from wmdistill.cli.common import require, start_jax
 def define(given: flags.FlagValues) -> None:
     flags.DEFINE_string("traffic", "idm", "constant, idm, or a world model's export.", given)
     flags.DEFINE_string("policy", None, "An export, to drive the responder.", given)
-    flags.DEFINE_string("output", None, "A new folder for figures, curves and videos.", given)
+    flags.DEFINE_string("output", None, "A new folder for the figures and the report.", given)
     flags.DEFINE_string("data", None, "A prepared data set; without one, generated scenes.", given)
     flags.DEFINE_string("split", "validation", "Which of its splits.", given)
     flags.DEFINE_string("manifest", None, "An earlier run's manifest.json, for its pairs.", given)
     flags.DEFINE_integer("pairs", 50, "Without that: how many of each kind.", 1, None, given)
     flags.DEFINE_integer("rollouts", 4, "Of each pair, normal and forced alike.", 1, None, given)
-    flags.DEFINE_integer("videos", 1, "Of each kind; with 0, nothing is drawn.", 0, None, given)
+    flags.DEFINE_integer("videos", 0, "GIFs of each kind's worst pairs.", 0, None, given)
     flags.DEFINE_integer("seed", 0, "Of mining and the rollouts.", 0, 2**31 - 1, given)
     require(given, "output")
 

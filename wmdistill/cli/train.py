@@ -54,5 +54,6 @@ def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
         episodes = rows["log"]["scored_episodes"]
         print(f"\nOn {episodes} episodes of {scenes}, with log-replayed traffic:")
         print(f"\n{summary_table(rows)}\n\nThe policy is in {exports / 'student'}")
+    print(f"The report is {exports.parent / 'report.html'}")
     if metrics["split"] != "validation":
         print("\nThe data has no validation episodes, so these figures are not held out.")

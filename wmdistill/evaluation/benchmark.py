@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ from wmdistill.data.indexing import POOL_SCENES, padded_pools
 from wmdistill.errors import InputError
 from wmdistill.evaluation import driving
 from wmdistill.evaluation.summary import Result, summarise
+from wmdistill.models.exports import KINDS, kind_of, load_export
 from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.models.world_model import WorldModel
 from wmdistill.scene.episodes import MIN_TRAVEL
@@ -24,7 +26,7 @@ from wmdistill.sim.anchors import ANCHOR_STEPS
 from wmdistill.sim.drivers import BrakingDriver, Driver, LogDriver, PolicyDriver, TeacherDriver
 from wmdistill.sim.idm import IdmTraffic
 from wmdistill.sim.legs import TrafficConfig
-from wmdistill.sim.protocols import Policy, Traffic
+from wmdistill.sim.protocols import Policy, Teacher, Traffic
 from wmdistill.sim.traffic import LogReplay
 
 Name = TypeVar("Name")
@@ -32,9 +34,9 @@ Digest = TypeVar("Digest")
 
 
 class Trial(NamedTuple):
-    """Who drives, and in what conditions. A world model drives as the anchored teacher."""
+    """Who drives, and in what conditions. A teacher drives toward its anchor."""
 
-    driver: Policy | WorldModel | Literal["log", "brake"]
+    driver: Policy | Teacher | Literal["log", "brake"]
     traffic: Traffic | TrafficModel | Literal["log", "idm"] = "log"
     displaced: bool = False  # Starts 0.5 m and 0.05 rad off; a policy gets a randomised vehicle.
     seed: int = 0
@@ -42,7 +44,7 @@ class Trial(NamedTuple):
     def driver_in(self, pool: Pool) -> Driver:
         if isinstance(self.driver, str):
             return LogDriver(pool.log) if self.driver == "log" else BrakingDriver(pool.log)
-        if isinstance(self.driver, WorldModel):
+        if isinstance(self.driver, Teacher):
             return TeacherDriver(self.driver, pool.log, ANCHOR_STEPS)
         return PolicyDriver(
             self.driver, vehicle.VehicleNoise() if self.displaced else vehicle.IDEAL
@@ -54,6 +56,16 @@ class Trial(NamedTuple):
         if isinstance(self.traffic, TrafficModel):
             return as_traffic(self.traffic, pool.log, TrafficConfig())
         return self.traffic
+
+
+def load_driver(given: Any) -> Any:
+    """A trial's driver, from itself or from the path of its export."""
+    if isinstance(given, str | os.PathLike) and given not in ("log", "brake"):
+        given = load_export(given)
+    if isinstance(given, TrafficModel) and not isinstance(given, WorldModel):
+        title = KINDS[kind_of(given)].title
+        raise InputError(f"{title} cannot follow a route, and is no policy: give it as traffic")
+    return given
 
 
 class Course:

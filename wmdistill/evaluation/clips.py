@@ -81,10 +81,10 @@ def score_clips(
     return {name: {"scenes": len(ids), **ratios(ids, terms)} for name, terms in totals.items()}
 
 
-def clip_table(summaries: Mapping[str, Mapping[str, Any]]) -> str:
+def clip_table(summaries: Mapping[str, Mapping[str, Any]], markup: str = "github") -> str:
     rows = [
         {"": name}
         | {head: with_interval(own, n, style) for n, (head, style) in _COLUMNS.items() if n in own}
         for name, own in summaries.items()
     ]
-    return tabulate(rows, "keys", "github", disable_numparse=True)
+    return tabulate(rows, "keys", markup, disable_numparse=True)

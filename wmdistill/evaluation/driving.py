@@ -96,13 +96,19 @@ def _displace(pool: Pool, episode: Episode, key: Array) -> Episode:
     return with_cars(episode, sidestep(agents.take(episode.driven), side * left, side * turn))
 
 
+def begin_episode(pool: Pool, car: Array, key: Array, displaced: bool) -> tuple[Episode, Array]:
+    """Also the key for its rollout."""
+    episode = start_episode(pool, car[None], jnp.array(PRESENT))
+    if not displaced:
+        return episode, key
+    key, start_key = jax.random.split(key)
+    return _displace(pool, episode, start_key), key
+
+
 def drive_episode(
     pool: Pool, driver: Driver, traffic: Traffic, car: Array, key: Array, displaced: bool = False
 ) -> Outcome:
-    episode = start_episode(pool, car[None], jnp.array(PRESENT))
-    if displaced:
-        key, start_key = jax.random.split(key)
-        episode = _displace(pool, episode, start_key)
+    episode, key = begin_episode(pool, car, key, displaced)
     logged = pool.log.state(episode.scene, episode.driven[0], jnp.arange(STEPS))
     path = logged.take(slice(PRESENT, None))
     dx, dy = jnp.diff(path.x), jnp.diff(path.y)

@@ -10,7 +10,7 @@ import numpy as np
 from wmdistill import files
 from wmdistill.evaluation.summary import Result
 
-_NAMES = ("metrics.json", "episodes.csv", "trajectories.npz")
+_NAMES = ("metrics.json", "episodes.csv", "trajectories.npz", "report.html")
 
 
 def require_room(directory: files.PathLike) -> None:

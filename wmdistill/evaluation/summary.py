@@ -62,8 +62,8 @@ _COLUMNS = {  # Heading, and format.
 }
 
 
-def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> str:
-    """A Markdown table that also reads well in a terminal."""
+def summary_table(summaries: Mapping[str, Mapping[str, Any]], markup: str = "github") -> str:
+    """By default Markdown, which also reads well in a terminal."""
     headings = [heading for heading, _ in _COLUMNS.values()]
     rows = [["", headings[0], "95% interval", *headings[1:]]]
     for name, summary in summaries.items():
@@ -74,4 +74,4 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> str:
         bounds = summary["intervals"]["failure_rate"]
         spread = "{:.1%} to {:.1%}".format(*bounds) if bounds else "-"
         rows.append([name, cells[0], spread, *cells[1:]])
-    return tabulate(rows[1:], rows[0], "github", disable_numparse=True)
+    return tabulate(rows[1:], rows[0], markup, disable_numparse=True)

@@ -15,13 +15,14 @@ from wmdistill.models.arrays import read_arrays, write_arrays
 from wmdistill.models.diffusion import model as diffusion_model
 from wmdistill.models.diffusion.model import DiffusionModel
 from wmdistill.models.diffusion.network import DiffusionNetworkConfig
+from wmdistill.models.portable import FILE, to_stablehlo
 from wmdistill.models.student import Student
 from wmdistill.models.tokens import model as token_model
 from wmdistill.models.tokens.model import TokenModel
 from wmdistill.models.tokens.network import TokenNetworkConfig
 from wmdistill.models.traffic import TrafficModel
 from wmdistill.models.world_model import WorldModel
-from wmdistill.nn.encoder import NetworkConfig
+from wmdistill.nn.encoder import OWN_NETWORKS, NetworkConfig
 
 FORMAT_VERSION = 1
 Model = Student | TrafficModel
@@ -50,37 +51,49 @@ def kind_of(model: Model) -> str:
     return next(name for name, kind in KINDS.items() if isinstance(model, kind.model))
 
 
+def described(kind: str, config: Any) -> dict[str, Any]:
+    """What `rebuilt` needs to know."""
+    own = {} if type(config) is KINDS[kind].config else {"class": type(config).__name__}
+    return {"kind": kind, "network": dataclasses.asdict(config), **own}
+
+
 def rebuilt(path: files.PathLike, about: Mapping[str, Any], read: Callable[[Any], Any]) -> Model:
     """From its `kind` and `network`. `read` gets the parameters' shapes, and returns them."""
     if (kind := KINDS.get(about.get("kind", ""))) is None:
         raise InputError(f"{path} is not an export of a policy or a world model")
+    if (own := about.get("class")) and own not in OWN_NETWORKS:
+        raise InputError(f"{path} has a network of its own: load it from Python that defines {own}")
     try:
-        config = kind.config(**about["network"])
+        config = OWN_NETWORKS.get(own or "", kind.config)(**about["network"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is from a newer wmdistill: {error}") from None
     model: Model = kind.model(read(kind.blank_params(config)), config)
     return model
 
 
-def fingerprint(model: Model) -> str:
+def fingerprint(model: Any) -> str:
     digest = hashlib.sha256()
-    for array in jax.tree.leaves(model.params):
+    for array in jax.tree.leaves(model):
         digest.update(np.asarray(array).tobytes())
     return digest.hexdigest()[:16]
 
 
-def save_export(path: files.PathLike, model: Model, **provenance: Any) -> None:
+def save_export(
+    path: files.PathLike, model: Model, portable: bool = False, **provenance: Any
+) -> None:
+    """A `portable` one also has a policy's StableHLO program."""
     files.require_writable(path, directory=True)
     files.require_unused(path)
     manifest = {
         "format_version": FORMAT_VERSION,
-        "kind": kind_of(model),
-        "network": dataclasses.asdict(model.config),
+        **described(kind_of(model), model.config),
         "fingerprint": fingerprint(model),
         "provenance": provenance,
     }
     with files.staged(path) as draft:
         write_arrays(draft, jax.device_get(model.params), alone=True)
+        if portable and isinstance(model, Student):
+            (draft / FILE).write_bytes(to_stablehlo(model))
         files.write_json(draft / files.MANIFEST, manifest)
 
 

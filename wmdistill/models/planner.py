@@ -11,7 +11,7 @@ import numpy as np
 
 from wmdistill import sharding
 from wmdistill.nn import features
-from wmdistill.nn.encoder import NetworkConfig, SceneEncoder
+from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.nn.mhp import Hypotheses, LaplaceHead, mhp_nll
 from wmdistill.scene.agents import Array
 from wmdistill.scene.scene import DT
@@ -55,7 +55,7 @@ class Planner(nn.Module):
         else:
             assert observation.route is not None
             goal = features.route_features(observation.ego, observation.route)
-        encoded = SceneEncoder(self.config, name="encoder")(observation, goal)
+        encoded = self.config.encoder()(observation, goal)
         hypotheses = LaplaceHead(_OUTPUTS, self.config.hypotheses, name="head")(encoded)
         speed = observation.ego.speed
         straight_on = Target(Plan(speed * _TIMES, 0.0, 0.0, speed), Action(0.0, 0.0))

@@ -16,6 +16,8 @@ from wmdistill.scene.agents import Array
 from wmdistill.settings import bounded
 from wmdistill.sim.observation import Observation
 
+OWN_NETWORKS: dict[str, Any] = {}  # By the names that exports know them by.
+
 
 @dataclasses.dataclass(frozen=True)
 class NetworkConfig:
@@ -31,6 +33,13 @@ class NetworkConfig:
     # Of the encoder's products. Weights, inputs, sums, the head and the loss stay in float32.
     dtype: Literal["float32", "bfloat16"] = "float32"
     remat: bool = False  # Training keeps only each block's input, and computes the rest again.
+
+    def __init_subclass__(cls) -> None:
+        OWN_NETWORKS[cls.__name__] = cls
+
+    def encoder(self) -> nn.Module:
+        """From one observation and its goal's features, to a vector. A subclass has its own."""
+        return SceneEncoder(self, name="encoder")
 
 
 class SceneEncoder(nn.Module):

@@ -5,35 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
-from wmdistill.scene.scene import PRESENT, AgentKind, FeatureKind, Scene, SignalState
+from wmdistill.report.style import FEATURE_STYLES, SIGNAL_COLOURS, agent_colours, outlines
+from wmdistill.scene.scene import PRESENT, FeatureKind, Scene
 
 _MARGIN = 15.0  # m around the tracks
-FEATURE_STYLES = {  # Colour and line width.
-    FeatureKind.LANE: ("#c9d3de", 0.7),
-    FeatureKind.ROAD_LINE: ("#9a9a9a", 0.5),
-    FeatureKind.ROAD_EDGE: ("#111111", 1.1),
-    FeatureKind.CROSSWALK: ("#d9b44a", 0.8),
-    FeatureKind.SPEED_BUMP: ("#b08968", 0.8),
-    FeatureKind.DRIVEWAY: ("#cfc6b8", 0.6),
-}
-AGENT_COLOURS = {
-    AgentKind.VEHICLE: "#2b6cb0",
-    AgentKind.PEDESTRIAN: "#c53090",
-    AgentKind.CYCLIST: "#2f9e6e",
-}
-_SIGNAL_COLOURS = {"STOP": "red", "CAUTION": "orange", "GO": "limegreen", "UNKNOWN": "grey"}
-
-
-def signal_colour(state: int) -> str:
-    return _SIGNAL_COLOURS[SignalState(state).name.split("_")[-1]]
-
-
-def outlines(position: np.ndarray, heading: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """[..., 5, 2]: boxes that come to a point at the front."""
-    shape = np.array([-1 - 1j, 0.7 - 1j, 1, 0.7 + 1j, -1 + 1j]) / 2
-    corners = shape.real * size[..., :1] + 1j * shape.imag * size[..., 1:2]
-    corners = corners * np.exp(1j * heading[..., None])
-    return position[..., None, :] + np.stack([corners.real, corners.imag], axis=-1)
 
 
 def scene_figure(scene: Scene, step: int = PRESENT) -> Figure:
@@ -47,8 +22,7 @@ def draw_scene(axes: Axes, scene: Scene, step: int = PRESENT) -> None:
     origin, tracks = scene.origin[:2], scene.tracks
     _draw_map(axes, scene, step)
     position = np.where(tracks.valid[..., None], tracks.position[..., :2] + origin, np.nan)
-    colours = np.array([AGENT_COLOURS.get(kind, "#777777") for kind in tracks.kind])
-    colours[tracks.is_sdc] = "#e8590c"
+    colours = np.array(agent_colours(tracks.kind, tracks.is_sdc))
     axes.add_collection(LineCollection(list(position), colors=colours.tolist(), linewidths=0.9))
 
     boxes = outlines(position[:, step], tracks.heading[:, step], tracks.size[:, step])
@@ -80,4 +54,4 @@ def _draw_map(axes: Axes, scene: Scene, step: int) -> None:
     for sign in shapes(FeatureKind.STOP_SIGN):
         axes.plot(*sign.T, marker="8", color="darkred", markersize=5)
     for point, state in zip(scene.signals.stop_point, scene.signals.state[:, step], strict=True):
-        axes.plot(*(point[:2] + origin), marker="o", color=signal_colour(state), markersize=4)
+        axes.plot(*(point[:2] + origin), marker="o", color=SIGNAL_COLOURS[state], markersize=4)

@@ -138,9 +138,13 @@ def join_scenes(scenes: Sequence[IndexedScene]) -> Pool:
     return Pool(roads, Log.join([s.log for s in scenes]), ragged.concatenate(cars), car_rows)
 
 
-def pool_around(scene: Scene, track_id: int, step: int) -> Pool:
-    """A pool of one scene, whose only car is a track that is there at `step`."""
+def row_of(scene: Scene, track_id: int, step: int) -> int:
     rows = np.flatnonzero(scene.tracks.id == track_id)
     if not (len(rows) and 0 <= step < STEPS and scene.tracks.valid[rows[0], step]):
         raise InputError(f"scene {scene.id} has no track {track_id} at step {step}")
-    return join_scenes([index_scene(scene, rows)])
+    return int(rows[0])
+
+
+def pool_around(scene: Scene, track_id: int, step: int) -> Pool:
+    """A pool of one scene, whose only car is a track that is there at `step`."""
+    return join_scenes([index_scene(scene, np.array([row_of(scene, track_id, step)]))])

@@ -11,7 +11,7 @@ from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import World
 from wmdistill.scene.map_layers import EDGES, LANES, MARKINGS, Pieces
 from wmdistill.scene.pool import Pool, Roads, StopLines, pool_around
-from wmdistill.scene.routes import ROUTE_POINTS, ROUTE_SPACING, Route
+from wmdistill.scene.routes import ROUTE_SPACING, Route
 from wmdistill.scene.scene import PRESENT, Scene
 from wmdistill.sim.vehicle import REAR_AXLE
 
@@ -121,7 +121,7 @@ def remoteness(ego: Agents, agents: Agents) -> tuple[Array, Array]:
 def rank_agents(agents: Agents, own: Array, ego: Agents) -> tuple[Array, Array]:
     """Scores, -inf for an empty place, and the agents that a driver sees, most pressing first."""
     distance, rank = remoteness(ego, agents)
-    others = agents.valid & (jnp.arange(len(distance)) != own) & (distance < SIGHT)
+    others = agents.valid & (jnp.arange(distance.shape[0]) != own) & (distance < SIGHT)
     return jax.lax.top_k(jnp.where(others, -rank, -jnp.inf), VISIBLE_AGENTS)
 
 
@@ -170,7 +170,7 @@ def _route_points(route: Route | RouteAhead, index: Array) -> Any:
 def _route_ahead(route: Route, signals: Array, ego: Agents) -> RouteAhead:
     station, _ = locate_on_route(route, ego)
     place = (station + ROUTE_STATIONS) / ROUTE_SPACING
-    index = jnp.clip(place, 0, ROUTE_POINTS - 2).astype(jnp.int32)
+    index = jnp.clip(place, 0, route.x.shape[0] - 2).astype(jnp.int32)
     before, after = _route_points(route, index), _route_points(route, index + 1)
     share = place - index
     x, y = geometry.to_local(

@@ -4,7 +4,7 @@ Each is written for one car or one episode, and is vectorised by its caller. Eac
 `flax.struct.PyTreeNode`, say), so that its arrays are arguments of compiled code, not constants.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -95,5 +95,6 @@ class Traffic(Protocol):
         """The world 0.1 s later."""
 
 
+@runtime_checkable
 class Teacher(Protocol):
     def plan(self, observation: Observation, anchor: Anchor) -> Target: ...

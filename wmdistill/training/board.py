@@ -1,8 +1,10 @@
 """A stage's scalars, for TensorBoard."""
 
+import contextlib
 import time
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -12,6 +14,8 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
 from wmdistill import cluster, files
+from wmdistill.data.readers.tfrecord import read_records
+from wmdistill.errors import InputError
 from wmdistill.training.objective import Metrics
 
 _FLUSH = 10.0  # s
@@ -20,6 +24,18 @@ _FLUSH = 10.0  # s
 def means(metrics: list[Metrics]) -> dict[str, float]:
     sums = jax.tree.map(lambda *parts: float(np.sum(parts)), *jax.device_get(metrics))
     return {name: total / count for name, (total, count) in sums.items() if count}
+
+
+def read_scalars(directory: epath.Path) -> dict[str, np.ndarray]:
+    """Each one's steps and values [2, N]. A resumed run's replace those that were lost."""
+    scalars: dict[str, dict[int, float]] = {}
+    for path in files.entries(directory):
+        with contextlib.suppress(InputError):  # A kill cuts the last record off.
+            for record in read_records(cast(Path, path)):
+                event = Event.FromString(b"" if record.fault else record.payload)
+                for value in event.summary.value:
+                    scalars.setdefault(value.tag, {})[event.step] = value.simple_value
+    return {tag: np.array(sorted(own.items())).T for tag, own in scalars.items()}
 
 
 class Board:

@@ -1,6 +1,5 @@
 """One stage's checkpoints. Each describes itself, so that it can be exported alone."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from etils import epath
 from wmdistill import cluster, files, sharding
 from wmdistill.errors import DamageError, InputError
 from wmdistill.models.arrays import read_arrays, write_arrays
-from wmdistill.models.exports import Model, rebuilt, save_export
+from wmdistill.models.exports import Model, described, rebuilt, save_export
 from wmdistill.progress import notify
 from wmdistill.training.objective import TRAINING_ONLY
 from wmdistill.training.step import TrainState
@@ -49,8 +48,7 @@ class Checkpoints(NamedTuple):
         sums = cluster.gather({part: _checksum(tree) for part, tree in parts.items()})
         about = {
             "format_version": FORMAT_VERSION,
-            "kind": kind,
-            "network": dataclasses.asdict(network),
+            **described(kind, network),
             "checksums": {part: sum(own[part] for own in sums) % 2**32 for part in parts},
         }
         for part, tree in parts.items():
@@ -192,5 +190,5 @@ def export_checkpoint(
     if step not in ranking:
         listed = ", ".join(map(str, sorted(ranking)))
         raise InputError(f"--step={step} is not kept for the {stage} stage, only: {listed}")
-    save_export(output, kept.model(step), stage=stage, step=step, seed=seed)
+    save_export(output, kept.model(step), portable=True, stage=stage, step=step, seed=seed)
     return stage, step

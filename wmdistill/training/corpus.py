@@ -13,7 +13,7 @@ from wmdistill.data.loading import Data, generated_data
 from wmdistill.errors import InputError
 from wmdistill.evaluation.benchmark import courses
 from wmdistill.scene.episodes import is_episode
-from wmdistill.scene.scene import Tracks
+from wmdistill.scene.scene import Scene, Tracks
 from wmdistill.training.experiment import DataConfig
 from wmdistill.training.feed import Source, hold_out
 
@@ -101,6 +101,11 @@ class Corpus:
     def _split_has_episodes(self, name: str) -> bool:
         scenes = (scene for part in self._data for scene in part.splits.get(name, ()))
         return cluster.at_primary(lambda: any(is_episode(scene.tracks).any() for scene in scenes))
+
+    def scored_scenes(self, split: str) -> dict[str, Sequence[Scene]]:
+        """Each data set's split that holds them."""
+        name = "train" if split == "tuning" else split
+        return {str(n): own.splits[name] for n, own in enumerate(self._data) if name in own.splits}
 
     def scoring(self, load: Loader) -> Iterator[Any]:
         if self.scored_split == "tuning":

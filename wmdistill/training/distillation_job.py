@@ -4,11 +4,12 @@ import functools
 from typing import Any
 
 from wmdistill.evaluation.benchmark import Trial, courses, join_results, run_trials, summarise_each
-from wmdistill.evaluation.summary import summarise
+from wmdistill.evaluation.replays import worst_episodes
+from wmdistill.evaluation.summary import Result, summarise
 from wmdistill.models.exports import Model
 from wmdistill.models.planner import params_maker
 from wmdistill.models.traffic import TrafficModel
-from wmdistill.models.world_model import WorldModel
+from wmdistill.sim.protocols import Teacher
 from wmdistill.training.cloning import Cloning
 from wmdistill.training.corpus import Corpus
 from wmdistill.training.distillation import Distillation
@@ -36,7 +37,7 @@ def world_stage(config: Experiment, seed: int) -> Stage:
 
 def policy_stages(
     config: Experiment,
-    teacher: WorldModel,
+    teacher: Teacher,
     traffic: TrafficModel,
     seed: int,
     start: Model | None = None,
@@ -57,17 +58,25 @@ def run(
         tune = functools.partial(_tune, corpus, config.tuning_repeats)
         return exported(loop.workdir, stage.name, seed, *loop.run(stage, tune))
 
-    if "world_model" in given:
-        teacher = exported(loop.workdir, "world_model", seed, given["world_model"])
-    else:
-        teacher = trained(world_stage(config, seed))
+    teacher: Any
+    world: Any
+    world, teacher = given.get("world_model"), given.get("teacher")
+    if world is not None:
+        exported(loop.workdir, "world_model", seed, world)
+    elif teacher is None or config.distillation.traffic == "world_model":
+        world = trained(world_stage(config, seed))
+    teacher = world if teacher is None else teacher
     trials = {"log": Trial("log"), "teacher": Trial(teacher)}
-    traffic = given.get(config.distillation.traffic, teacher)
+    traffic = given.get(config.distillation.traffic, world)
     for stage in policy_stages(config, teacher, traffic, seed, given.get("policy")):
         trials[stage.name] = Trial(trained(stage))
     loop.feed.close()
-    summaries = run_trials(corpus.scoring(courses), trials, summarise_each)
-    return {"traffic": "log", **summaries}
+
+    def digest(results: dict[str, Result]) -> dict[str, Any]:
+        worst = worst_episodes(results["student"], config.shown_episodes)
+        return {"traffic": "log", **summarise_each(results), "worst_episodes": worst}
+
+    return run_trials(corpus.scoring(courses), trials, digest)
 
 
 def _tune(corpus: Corpus, repeats: int, model: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from wmdistill.data.generated.drivers import DriverHabits
 from wmdistill.data.indexing import POOL_SCENES
 from wmdistill.data.loading import GENERATED_SCENES
 from wmdistill.errors import InputError
+from wmdistill.evaluation.replays import SHOWN
 from wmdistill.models.tokens.network import NANO, TokenNetworkConfig
 from wmdistill.nn.encoder import NetworkConfig
 from wmdistill.settings import bounded, run_file
@@ -79,6 +80,7 @@ class Experiment:
     hardening: HardeningConfig = HardeningConfig()  # For the command `harden`.
     checkpoints: int = bounded(5, 1)  # In each stage, evenly spaced. All are kept.
     tuning_repeats: int = 3  # Drives of each tuning episode; 0 takes the last checkpoint.
+    shown_episodes: int = SHOWN  # The student's worst, in the report.
     machine: MachineConfig = MachineConfig()
 
     @property

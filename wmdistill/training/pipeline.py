@@ -12,6 +12,7 @@ from wmdistill import cluster, files, settings, sharding
 from wmdistill.data.loading import Data
 from wmdistill.errors import InputError
 from wmdistill.models.exports import KINDS, Model, fingerprint, kind_of
+from wmdistill.sim.protocols import Teacher
 from wmdistill.training import diffusion_job, distillation_job, token_job
 from wmdistill.training.corpus import Corpus
 from wmdistill.training.experiment import Experiment, ModelConfig
@@ -37,10 +38,15 @@ def run_experiment(
     seed: int = 0,
     init_from: Sequence[Model] = (),
     profile: files.PathLike | None = None,
+    teacher: Teacher | None = None,
 ) -> dict[str, Any]:
     """Runs what the workdir still lacks, and returns what it writes to metrics.json."""
     settings.check(config)
     given = _by_kind(config, init_from)
+    if teacher is not None:
+        if config.job != "distillation" or not isinstance(teacher, Teacher):
+            raise InputError("a teacher is for a distillation, and has plan(observation, anchor)")
+        given["teacher"] = teacher
     config = completed(config, given)
     machine, workdir = config.machine, Workdir(files.locate(directory))
     mesh = sharding.training_mesh(config.common_batch, machine)
@@ -52,6 +58,7 @@ def run_experiment(
         "data": corpus.identity,
         "init_from": [fingerprint(given[kind]) for kind in sorted(given)],
     }
+    identity["classes"] = [type(own).__name__ for own in (config.policy.network, teacher)]
     for other in cluster.gather(identity):
         if changes := settings.differences(identity, other):
             raise InputError(f"the processes were not given the same run: {'; '.join(changes)}")

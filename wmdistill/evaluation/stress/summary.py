@@ -1,6 +1,5 @@
 """From trials to a table of pairs, and from that to figures with intervals and response curves."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -38,16 +37,15 @@ def run_stress(
     seed: int = 0,
     filmed: int = 0,
 ) -> tuple[list[Measured], list[Trial]]:
-    """Also keeps the first `filmed` whole trials of each intervention."""
-    measured, kept, seen = [], [], Counter[str]()
+    """Also keeps, of each intervention, the `filmed` whole trials with the least forced gap."""
+    measured, kept = [], dict[str, list[Trial]]()
     trials = run_pairs(scenes, pairs, traffic, policy, rollouts, seed)
     with progress_bar("stress", len(pairs), "pair", iterable=trials, delay=2) as counted:
         for trial in counted:
             measured.append(_measure(trial))
-            seen[trial.pair.intervention] += 1
-            if seen[trial.pair.intervention] <= filmed:
-                kept.append(trial)
-    return measured, kept
+            own = [*kept.get(name := trial.pair.intervention, []), trial]
+            kept[name] = sorted(own, key=lambda one: one.forced.gap[0].min())[:filmed]
+    return measured, [trial for name in INTERVENTIONS for trial in kept.get(name, [])]
 
 
 def _measure(trial: Trial) -> Measured:
@@ -115,7 +113,7 @@ _COLUMNS = {
 }
 
 
-def stress_table(summaries: Mapping[str, Mapping[str, Any]]) -> str:
+def stress_table(summaries: Mapping[str, Mapping[str, Any]], markup: str = "github") -> str:
     """Normal → forced, and the latter's 95% interval."""
     rows = []
     for name, summary in summaries.items():
@@ -128,4 +126,4 @@ def stress_table(summaries: Mapping[str, Mapping[str, Any]]) -> str:
         noise = "-" if summary["seed_noise"] is None else f"{summary['seed_noise']:.2f}"
         row["shift / seed noise, m"] = f"{summary['shift']:.2f} / {noise}"
         rows.append(row)
-    return tabulate(rows, "keys", "github", disable_numparse=True)
+    return tabulate(rows, "keys", markup, disable_numparse=True)
