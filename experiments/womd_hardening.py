@@ -5,8 +5,10 @@ wmdistill harden --experiment=womd_hardening --data=data/womd --workdir=runs/har
   --teacher=runs/womd/export/world_model --policy=runs/womd/export/student
 """
 
+from wmdistill.training.distillation import DistillationConfig
 from wmdistill.training.experiment import DataConfig, Experiment, HardeningConfig, ModelConfig
 from wmdistill.training.objective import LossConfig
+from wmdistill.training.refinement import RefinementConfig
 from wmdistill.training.step import OptimiserConfig
 
 CONFIG = Experiment(
@@ -16,6 +18,10 @@ CONFIG = Experiment(
     policy=ModelConfig(
         optimiser=OptimiserConfig(steps=3000, learning_rate=1e-3), loss=LossConfig(relaxation=0.5)
     ),
+    distillation=DistillationConfig(
+        refinement=RefinementConfig(agent_cost=12.0, headway=0.25, surge=1.0)
+    ),
     hardening=HardeningConfig(rounds=2, share=0.5),
     checkpoints=1,
+    tuning_repeats=0,
 )

@@ -5,7 +5,6 @@ import json
 import jax
 import numpy as np
 import pytest
-from flax import struct
 
 import wmdistill
 from tests.helpers import (
@@ -21,7 +20,6 @@ from tests.helpers import (
 from wmdistill import settings
 from wmdistill.data.writing import write_scenes
 from wmdistill.generation import escape
-from wmdistill.generation.adversarial import attack_scenes
 from wmdistill.generation.cost_file import read_costs
 from wmdistill.generation.scenes import checked
 from wmdistill.models.diffusion.situation import logged_worlds, without
@@ -72,7 +70,7 @@ def test_training_learns_and_exports_a_model_that_is_traffic(given, tmp_path, co
 
 def test_generate_writes_scenes_that_stay_in_their_split_and_can_be_used(given, tmp_path, command):
     (tmp_path / "own.py").write_text(
-        "def calm(draft):\n    return 0.01 * (draft.controls**2).sum()"
+        "import jax\ndef calm(draft):\n    return 0.01 * jax.numpy.sum(draft.controls**2)"
     )
     (tmp_path / "costs.toml").write_text(
         '\ufeff[[goal]]\r\nagents = 9\r\nscene = "c"\r\noffset = [70, 0]\r\n'
@@ -138,29 +136,6 @@ def test_only_a_scenes_subjects_are_learned_from():
     assert set(own.agent_steps[:, 1]) == {1}
 
 
-class Coast(struct.PyTreeNode):
-    period = 1
-
-    def init(self, key):
-        return ()
-
-    def step(self, carry, observation, key):
-        return carry, wmdistill.Action(0.0, 0.0)
-
-
-def test_a_hard_scene_defeats_the_policy_and_its_own_log_survives():
-    alone = scene_of(track(30 + 10 * TIMES))._replace(id="alone")
-    *episodes, last = attack_scenes(diffusion_model(0.01), Coast(), [abreast("a"), alone])
-    assert not (last.attack.attacked or last.attack.failed or last.scene)
-    assert not any(episode.attack.failed_before for episode in episodes)
-    hard = [episode.scene for episode in episodes if episode.scene]
-    assert hard[0].subjects == (4,)
-    assert hard[0].source == "a"
-    result = drive(hard, Coast())
-    assert result.outcome.collision.tolist() == [True] * len(hard)
-    assert not result.log_failed.any()
-
-
 @pytest.mark.parametrize(("gap", "survives"), [(40, True), (9, False)])
 def test_the_planner_stops_for_a_blocked_road_if_there_is_room(gap, survives):
     blockers = [track(45 + gap + 0 * TIMES, side) for side in (-0.5, 2.0, 4.5)]
@@ -168,7 +143,7 @@ def test_the_planner_stops_for_a_blocked_road_if_there_is_room(gap, survives):
 
     def plan(pool):
         others = without(logged_worlds(pool, 0, np.arange(STEPS)[FUTURE]), 0).agents
-        return escape.escape(pool.roads, 0, LoggedDrive.of(pool.log, 0, 0, PRESENT), others)
+        return escape.escape(pool.roads, 0, LoggedDrive.of(pool.log, 0, 0, PRESENT), others, 1)
 
     path, found = jax.jit(plan)(pool)
     assert found == survives
@@ -182,8 +157,12 @@ def test_harden_trains_on_hard_training_scenes_alone_and_resumes(given, tmp_path
     assert status == 0
     manifest = json.loads((tmp_path / "round_1" / "scenes" / "wmdistill.json").read_text())
     assert list(manifest["splits"]) == ["train"]
-    sources = {s.source for s in wmdistill.load_scenes(tmp_path / "round_1" / "scenes", "train")}
-    assert sources <= {"a", "b"}
+    hard = list(wmdistill.load_scenes(tmp_path / "round_1" / "scenes", "train"))
+    assert {scene.source for scene in hard} <= {"a", "b"}
+    # The policy fails each of them, and the escape that is now the log does not.
+    result = drive(hard, wmdistill.load_policy(flags["policy"]))
+    assert result.episodes.track_id.tolist() == [scene.subjects[0] for scene in hard]
+    assert (result.outcome.failed & ~result.log_failed).all()
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["before"]["scored_episodes"] == metrics["after"]["scored_episodes"] == 4
     policies = map(wmdistill.load_policy, (flags["policy"], tmp_path / "export" / "student"))
@@ -191,3 +170,12 @@ def test_harden_trains_on_hard_training_scenes_alone_and_resumes(given, tmp_path
     assert not all(map(np.array_equal, first, last))
     assert command("harden", **flags)[1] == printed
     assert "other settings" in refusal("harden", **flags, seed=1)
+
+
+def test_an_episode_with_nobody_to_pursue_it_counts_as_it_was(given):
+    scenes = [abreast(name) for name in "ab"]
+    for scene in scenes:
+        scene.tracks.kind[1] = wmdistill.AgentKind.CYCLIST
+    rates = wmdistill.attack(given["model"], EXPORTS / "student", {"validation": scenes})
+    assert rates["attacked_rate"] == rates["hard_scenes"] == 0
+    assert rates["failure_rate"] == rates["ordinary_failure_rate"]

@@ -10,13 +10,14 @@ import pytest
 import wmdistill
 from tests.helpers import TIMES, diffusion_model, scene_of, track
 from wmdistill import Collision, Effort, Goal, OnRoad, Pursuit, Speed, Tracking
-from wmdistill.generation.costs import Function, stacked
+from wmdistill.generation.costs import Function
 from wmdistill.models.diffusion.controls import ACTIONS, roll_out
 from wmdistill.models.diffusion.drafts import Draft
 from wmdistill.models.diffusion.situation import Situation
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import logged_boxes
 from wmdistill.scene.pool import index_scene, join_scenes
+from wmdistill.scene.ragged import stacked
 from wmdistill.scene.scene import FUTURE, PRESENT
 from wmdistill.sharding import compiler_options
 

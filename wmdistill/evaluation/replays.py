@@ -18,6 +18,7 @@ from wmdistill.models.student import Student
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Array
 from wmdistill.scene.pool import Pool, index_scene, join_scenes
+from wmdistill.scene.ragged import unstacked
 from wmdistill.scene.scene import HORIZON, Scene
 from wmdistill.sim.anchors import ANCHOR_STEPS, logged_anchor
 from wmdistill.sim.contacts import Watchlist, check_contacts
@@ -62,13 +63,14 @@ def replay_episodes(
             )
         chosen.append(found[0])
     entries, mesh = (episodes.car[chosen], episodes.tags()[chosen]), sharding.local_mesh(1)
-    replays = {}
-    for name, trial in trials.items():
+    replays = []
+    for trial in trials.values():
         key = jax.random.key(trial.seed)
         shared = pool, trial.driver_in(pool), trial.traffic_in(pool), teacher, key
         function = _replayer(trial.displaced)
-        replays[name] = sharding.map_entries(function, mesh, shared, entries, brief=True)
-    return [jax.tree.map(lambda field, n=n: field[n], replays) for n in range(len(wanted))]
+        replays.append(sharding.map_entries(function, mesh, shared, entries, brief=True))
+    # JAX would sort the names.
+    return [dict(zip(trials, own, strict=True)) for own in unstacked(replays)]
 
 
 @functools.cache

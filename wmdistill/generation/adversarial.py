@@ -18,6 +18,7 @@ from wmdistill.generation.attack import Attack, attack_episode
 from wmdistill.generation.scenes import with_futures
 from wmdistill.models.diffusion.model import DiffusionModel
 from wmdistill.progress import progress_bar
+from wmdistill.scene.ragged import stacked, unstacked
 from wmdistill.scene.scene import Scene
 from wmdistill.sim.protocols import Policy
 
@@ -34,8 +35,8 @@ class Attacked(NamedTuple):
     """One episode."""
 
     scene_id: str
-    attack: Attack  # Without its paths.
-    scene: Scene | None  # If it is hard. The car's track is the escape.
+    attack: Attack  # The closest try, without its paths.
+    scenes: list[Scene]  # Of each try that is hard. The car's track is the escape.
 
 
 def attack_scenes(
@@ -56,10 +57,10 @@ def attack_scenes(
             for at in range(0, len(tags), size):
                 entries = episodes.car[at : at + size], tags[at : at + size]
                 attacks = sharding.map_entries(attack_episode, mesh, shared, entries, _PER_DEVICE)
-                for number, owner in enumerate(owners[at : at + size].tolist()):
-                    attack = jax.tree.map(lambda field, n=number: field[n], attacks)
-                    kept = _hard(scenes[positions[owner]], attack, seed) if attack.hard else None
-                    yield Attacked(indexed[owner - first].id, attack._replace(paths=None), kept)
+                for attack, owner in zip(unstacked(attacks), owners[at:].tolist(), strict=False):
+                    tries = unstacked(attack)
+                    kept = [_hard(scenes[positions[owner]], t, seed) for t in tries if t.hard]
+                    yield Attacked(indexed[owner - first].id, tries[0]._replace(paths=None), kept)
                     bar.update(owner - bar.n)
             first += len(indexed)
             bar.update(first - bar.n)
@@ -67,8 +68,8 @@ def attack_scenes(
 
 def _hard(scene: Scene, attack: Attack, seed: int) -> Scene:
     """Only the car is learned from: a pursuer is no example."""
-    car = int(scene.tracks.id[attack.rows[0]])
-    changed = with_futures(scene, f"{scene.id}~{seed}.{car}", attack.rows, attack.paths)
+    car, pursuer = scene.tracks.id[attack.rows].tolist()
+    changed = with_futures(scene, f"{scene.id}~{seed}.{car}.{pursuer}", attack.rows, attack.paths)
     return changed._replace(subjects=(car,))
 
 
@@ -77,16 +78,15 @@ def write_attacks(attacks: Iterable[Attacked], split: str, output: Path | None) 
     episodes = []
 
     def hard() -> Iterator[tuple[str, Scene]]:
-        for scene_id, attack, scene in attacks:
+        for scene_id, attack, scenes in attacks:
             episodes.append((scene_id, attack))
-            if scene:
-                yield split, scene
+            yield from ((split, scene) for scene in scenes)
 
     count = sum(1 for _ in hard()) if output is None else write_scenes(output, hard())
     if not episodes:
         raise InputError("these scenes hold no episode to attack")
     ids, outcomes = zip(*episodes, strict=True)
-    own = jax.tree.map(lambda *values: np.array(values), *outcomes)
+    own = stacked(outcomes)
     events = own.failed_before, own.attacked, own.failed, own.hard
     terms = {n: (event & own.scored, own.scored) for n, event in zip(_COLUMNS, events, strict=True)}
     return {"scored_episodes": int(own.scored.sum()), "hard_scenes": count, **ratios(ids, terms)}

@@ -30,15 +30,15 @@ _GUIDANCE = GuidanceConfig(steps=4)
 
 
 class Attack(NamedTuple):
-    """Of one episode, or of many stacked."""
+    """The tries [3] in one episode, the closest first."""
 
     scored: Array  # The logged vehicle itself does not fail.
     failed_before: Array
-    attacked: Array  # A pursuer was found. Without one, the episode stays as it was logged.
+    attacked: Array  # The try is not void. If it is, the episode stays as it was logged.
     failed: Array
     survivable: Array
-    rows: Array  # [2]: the tracks of the car and of the pursuer
-    paths: Agents  # [80, 2]: the car's escape, and the pursuit
+    rows: Array  # [3, 2]: the tracks of the car and of the pursuer
+    paths: Agents  # [3, 80, 2]: the car's escape, and the pursuit
 
     @property
     def hard(self) -> Array:
@@ -79,20 +79,23 @@ def attack_episode(
     nearness, rows = jax.lax.top_k(-remoteness_from(target, now, others), _CANDIDATES)
     paths, merit = jax.vmap(lambda row: _pursue(pool, model, scene, own, row, target, key))(rows)
     merit = jnp.where(nearness > -jnp.inf, merit, -jnp.inf)
-    row, path, attacked = rows[merit.argmax()], paths.take(merit.argmax()), merit.max() > -jnp.inf
-
-    after = drive_episode(pool, driver, _WithPursuer(pool.log, row, path), car, key)
     drive = LoggedDrive.along(states, jnp.array(PRESENT), jnp.array(STEPS - 1))
-    survivor, survivable = escape(pool.roads, scene, drive, others.put((..., row), path))
-    return Attack(
-        scored=~logged.failed,
-        failed_before=before.failed,
-        attacked=attacked,
-        failed=jnp.where(attacked, after.failed, before.failed),
-        survivable=survivable,
-        rows=jnp.stack([own, row]),
-        paths=jax.tree.map(lambda *two: jnp.stack(two, axis=1), survivor, path),
-    )
+
+    def judge(number: Array) -> Attack:
+        row, path, attacked = rows[number], paths.take(number), merit[number] > -jnp.inf
+        after = drive_episode(pool, driver, _WithPursuer(pool.log, row, path), car, key)
+        survivor, survivable = escape(pool.roads, scene, drive, others.put((..., row), path), row)
+        return Attack(
+            scored=~logged.failed,
+            failed_before=before.failed,
+            attacked=attacked,
+            failed=jnp.where(attacked, after.failed, before.failed),
+            survivable=survivable,
+            rows=jnp.stack([own, row]),
+            paths=jax.tree.map(lambda *two: jnp.stack(two, axis=1), survivor, path),
+        )
+
+    return jax.vmap(judge)(jnp.argsort(-merit))
 
 
 def _states(logged: Agents, outcome: Outcome) -> Agents:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -228,8 +227,3 @@ class Function(Cost, kw_only=True):
 
 def total(costs: Sequence[Callable[[Draft], Array]], draft: Draft) -> Array:
     return sum((cost(draft) for cost in costs), jnp.zeros(()))
-
-
-def stacked(bound: Sequence[Any]) -> Any:
-    """Several scenes' bound costs, as one tree of arrays."""
-    return jax.tree.map(lambda *values: np.stack(values), *bound)

@@ -23,37 +23,45 @@ _SPELLS = 1.0, 2.0, 4.0  # s
 _ONSET, _SURGE, _SPELL = np.array([*itertools.product(_ONSETS, _SURGES, _SPELLS)], np.float32).T
 _SWERVES = np.array([0, -0.8, 0.8, -1.6, 1.6], np.float32)[:, None, None]  # m to the left
 _RESUMING = 1.5  # m/s²
-_ROOM = 1.5  # m. More than this is not worth anything.
-_WATCHED, _TRIED = 12, 16
+_BERTH, _ROOM = 3.0, 1.0  # m from the threat and from the rest. More is not worth anything.
+_SETTLED = 15  # steps
+_WATCHED, _TRIED = 12, 3
 
 
-def escape(roads: Roads, scene: Array, drive: LoggedDrive, others: Agents) -> tuple[Agents, Array]:
-    """A path [80] among `others` [80, A], and whether it touches neither them nor a road edge."""
+def escape(
+    roads: Roads, scene: Array, drive: LoggedDrive, others: Agents, threat: Array
+) -> tuple[Agents, Array]:
+    """A path [80] among `others` [80, A], and whether it touches neither them nor a road edge.
+
+    It gives the agent `threat` a wide berth: a policy that copies a narrow escape does not escape.
+    """
     paths, burden = _candidates(drive)
     planned = drive.states.take((slice(PRESENT + 1, None), None))
     # Whoever comes near the drive at any time may be met by a car that is late or early.
     sparse = others.take((slice(None, None, 4), None))
     squared = (sparse.x - planned.x[::4]) ** 2 + (sparse.y - planned.y[::4]) ** 2
-    squared = jnp.where(sparse.valid, squared, jnp.inf).min(axis=(0, 1))
-    watched = others.take((..., jax.lax.top_k(-squared, _WATCHED)[1]))
-    room = _room(paths, watched)
+    squared = jnp.where(sparse.valid, squared, jnp.inf).min(axis=(0, 1)).at[threat].set(-1)
+    gaps = _gaps(paths, others.take((..., jax.lax.top_k(-squared, _WATCHED)[1])))
+    # The squeeze that every path has at its start says nothing about which is best.
+    later = gaps[:, _SETTLED:].min(axis=1)
+    room = jnp.minimum(later[:, 0], _BERTH) + jnp.minimum(later[:, 1:].min(axis=1), _ROOM)
     travel = geometry.norm(paths.x[:, -1] - drive.now.x, paths.y[:, -1] - drive.now.y)
-    usable = (room > 0) & (travel >= MIN_TRAVEL)
-    merit, tried = jax.lax.top_k(jnp.where(usable, 3 * room - burden, -jnp.inf), _TRIED)
-    paths = paths.take(tried)
+    usable = (gaps.min(axis=(1, 2)) > 0) & (travel >= MIN_TRAVEL)
+    merits = jnp.where(usable, 2 * room - burden, -jnp.inf).reshape(len(_SWERVES), -1)
+    # The best few of each swerve are tried, since a road edge can void all of one.
+    merit, tried = jax.lax.top_k(merits, _TRIED)
+    paths = paths.take((tried + merits.shape[1] * np.arange(len(merits))[:, None]).ravel())
     crosses = jax.vmap(jax.vmap(roads.exact_edges.crossed_by, (None, 0)), (None, 0))(scene, paths)
-    sound = (merit > -jnp.inf) & (_room(paths, others) > 0) & ~crosses.any(axis=1)
-    return paths.take(sound.argmax()), sound.any()
+    clear = (_gaps(paths, others).min(axis=(1, 2)) > 0) & ~crosses.any(axis=1)
+    merit = jnp.where(clear, merit.ravel(), -jnp.inf)
+    return paths.take(merit.argmax()), merit.max() > -jnp.inf
 
 
-def _room(paths: Agents, others: Agents) -> Array:
+def _gaps(paths: Agents, others: Agents) -> Array:
+    """[C, 80, A]"""
     own = paths.take((..., None))
     counted = others.valid & (jnp.abs(others.z - own.z) <= geometry.LEVEL_HEIGHT)
-    gaps = jnp.where(counted, geometry.box_separation(own, others), _ROOM)
-    # The squeeze that every path has at its start says nothing about which is best.
-    return jnp.where(
-        gaps.min(axis=(1, 2)) > 0, gaps[:, PRESENT:].min(axis=(1, 2)).clip(max=_ROOM), 0
-    )
+    return jnp.where(counted, geometry.box_separation(own, others), jnp.inf)
 
 
 def _candidates(drive: LoggedDrive) -> tuple[Agents, Array]:
@@ -83,6 +91,8 @@ def _candidates(drive: LoggedDrive) -> tuple[Agents, Array]:
         x=pose.x, y=pose.y, z=z, cos=cos, sin=sin, vx=speeds * cos, vy=speeds * sin
     )
     behind = jnp.abs(stations - drive.stations[PRESENT + 1 :]).mean(axis=1)
-    burden = 0.15 * behind + 0.3 * np.abs(_SURGE) + 1.2 * np.abs(_SWERVES[..., 0])
+    # Lessons to brake and lessons to speed up would cancel, so the latter is a last resort.
+    burden = 0.1 * behind + 0.3 * np.abs(_SURGE) + 3 * (_SURGE > 0)
+    burden = burden + 1.2 * np.abs(_SWERVES[..., 0])
     flat = (jnp.broadcast_to(field, across.shape).reshape(-1, HORIZON) for field in paths)
     return Agents(*flat), burden.ravel()

@@ -14,7 +14,7 @@ from wmdistill.data.indexing import padded_pools
 from wmdistill.errors import InputError
 from wmdistill.evaluation.clips import AGENTS
 from wmdistill.evaluation.diffusion import incidents
-from wmdistill.generation.costs import Cost, Function, Goal, stacked, total
+from wmdistill.generation.costs import Cost, Function, Goal, total
 from wmdistill.generation.guidance import GuidanceConfig, Player, guided_draft
 from wmdistill.generation.pursuit import Pursuit
 from wmdistill.generation.selection import focus_of
@@ -23,6 +23,7 @@ from wmdistill.models.diffusion.model import DiffusionModel
 from wmdistill.models.diffusion.situation import Situation
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.pool import Pool, index_scene
+from wmdistill.scene.ragged import stacked, unstacked
 from wmdistill.scene.scene import FUTURE, PRESENT, Scene
 from wmdistill.sim.neighbourhoods import neighbourhood
 
@@ -60,8 +61,7 @@ def generate_scenes(
             batch = [(read(position + row), row, n) for row, n in jobs[first : first + mesh.size]]
             entries = stacked([_entry(*job, own, agents, places) for job in batch])
             results = sharding.map_entries(function, mesh, shared, entries)
-            for at, (scene, _, number) in enumerate(batch):
-                result = jax.tree.map(lambda field, at=at: field[at], results)
+            for (scene, _, number), result in zip(batch, unstacked(results), strict=True):
                 yield _generated(scene, f"{scene.id}~{seed}.{number}", *result)
         position += len(indexed)
 

@@ -28,8 +28,8 @@ def _write_mp4(path: Path, frames: list[Image.Image]) -> None:
     import av
 
     with path.open("wb") as file, av.open(file, "w", "mp4") as container:
-        stream = container.add_stream("libx264", round(1 / DT), {"preset": "veryfast"})
-        stream.width, stream.height = frames[0].size
+        size = {"width": frames[0].width, "height": frames[0].height}
+        stream = container.add_stream("libx264", round(1 / DT), {"preset": "veryfast"}, **size)
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

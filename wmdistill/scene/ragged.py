@@ -30,6 +30,15 @@ def concatenate(trees: Sequence[Any], axis: int = 0, spare: int = 0, fill: int =
     return jax.tree.map(join, *trees)
 
 
+def stacked(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def unstacked(tree: Any) -> list[Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [jax.tree.unflatten(structure, own) for own in zip(*leaves, strict=True)]
+
+
 def starts(counts: Sequence[int] | np.ndarray) -> np.ndarray:
     return (np.cumsum(counts) - counts).astype(np.int32)
 

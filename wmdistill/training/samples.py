@@ -14,6 +14,7 @@ from wmdistill.scene.scene import STEPS, Scene
 from wmdistill.training.recovery import ACTION_STEPS
 
 _MIN_ROLLOUT = 30  # Steps of log that a rollout must have ahead of it.
+_LAST_SUBJECT_START = 25  # Later, a subject's own track has got it out of the trouble.
 _ON_ROUTE, _OFF_ROUTE = 1.5, 2.5  # m from its centre line
 _SETTLING = 3  # Steps that a track must have behind it, for its rates to mean something.
 _RESTING_STRIDE = 16  # Agents that never move are many and alike: one step in this many is kept.
@@ -50,6 +51,8 @@ def training_scene(scene: Scene, cars: np.ndarray | None = None) -> TrainingScen
             np.argwhere((left[:, indexed.cars] >= needed) & (steps <= last_lesson))[:, ::-1]
         )
     agent_steps, car_steps, starts = (table.astype(np.int32) for table in tables)
+    if scene.subjects:
+        starts = starts[starts[:, 1] <= _LAST_SUBJECT_START]
     return TrainingScene(indexed, agent_steps, car_steps, starts, last_lesson)
 
 
