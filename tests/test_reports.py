@@ -127,5 +127,5 @@ def test_render_films_scenes_and_episodes(tmp_path, command, refusal):
         red = (np.array(video.convert("RGB")) == (0xE0, 0x31, 0x31)).all(axis=-1)
     assert [half.any() for half in np.split(red, 2, axis=1)] == [True, False]
     flags = {"data": data, "scene": HOSTILE, "output": tmp_path / "still.png"}
-    assert "it has: 0, 1" in refusal("render", *both, track=5, **flags)
+    assert "has [0, 1]" in refusal("render", *both, track=5, **flags)
     assert command("render", *both, track=1, **flags)[0] == 0

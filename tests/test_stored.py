@@ -7,7 +7,7 @@ import pytest
 
 import wmdistill
 from tests.helpers import STORED, assert_trees_close
-from tests.stored.make import readings, token_readings
+from tests.stored.make import diffusion_readings, readings, token_readings
 
 each_format = pytest.mark.parametrize("folder", sorted(STORED.parent.glob("[0-9]*")))
 
@@ -23,6 +23,14 @@ def test_scenes_and_an_exported_policy_read_as_they_did(folder):
 def test_a_token_model_and_a_stress_manifest_read_as_they_did(folder):
     expected = json.loads((folder / "token_readings.json").read_text())
     assert_trees_close(token_readings(folder), expected, atol=1e-3)
+
+
+@each_format
+def test_a_diffusion_model_and_a_generated_scene_read_as_they_did(folder):
+    controls, remembered = diffusion_readings(folder)
+    expected = json.loads((folder / "diffusion_readings.json").read_text())
+    assert_trees_close(controls, expected[0], atol=1e-3)
+    assert remembered == expected[1] == ["log", [1]]
 
 
 @each_format

@@ -15,11 +15,13 @@ import jax
 import numpy as np
 
 import wmdistill
-from tests.helpers import MICRO, token_model
+from tests.helpers import MICRO, TIMES, diffusion_model, scene_of, token_model, track
 from wmdistill.data.dataset import ShardWriter, assemble
 from wmdistill.data.generated.scenes import GeneratedScenes
+from wmdistill.data.writing import write_scenes
 from wmdistill.evaluation.stress.manifest import manifest_content, mine, read_manifest
 from wmdistill.files import write_json
+from wmdistill.models.diffusion.situation import Situation
 from wmdistill.models.exports import save_export
 from wmdistill.models.tokens.frames import history_frames
 from wmdistill.models.tokens.sequences import Clip
@@ -71,8 +73,28 @@ def make_tokens(folder):
     pairs = mine(wmdistill.load_scenes(folder / "data", "validation"))
     write_json(folder / "manifest.json", manifest_content(pairs))
     (folder / "token_readings.json").write_text(json.dumps(token_readings(folder)) + "\n")
-    for note in folder.rglob("commit_success.txt"):
-        note.write_text("")  # Orbax notes the path here, and never reads it.
+
+
+def diffusion_readings(folder):
+    """What an export makes of fixed noise in a stored hard scene, and what that scene remembers."""
+    (scene,) = wmdistill.load_scenes(folder / "generated", "train")
+
+    def denoised(model, pool):
+        situation = Situation.in_log(pool, 0, np.int32(10), np.arange(2), 64)
+        noisy = np.cos(np.arange(160, dtype=np.float32)).reshape(40, 2, 2)
+        return model.denoise(model.encode(situation), noisy, np.float32(0.5))[::8]
+
+    compiled = jax.jit(denoised, compiler_options=compiler_options(brief=True))
+    pool = join_scenes([index_scene(scene, [])])
+    controls = compiled(wmdistill.load_diffusion(folder / "diffusion"), pool).tolist()
+    return controls, [scene.source, list(scene.subjects)]
+
+
+def make_diffusion(folder):
+    save_export(folder / "diffusion", diffusion_model(0.5))
+    scene = scene_of(track(30 + 10 * TIMES), track(45 + 8 * TIMES, 3.5))
+    write_scenes(folder / "generated", [("train", scene._replace(source="log", subjects=(1,)))])
+    (folder / "diffusion_readings.json").write_text(json.dumps(diffusion_readings(folder)) + "\n")
 
 
 def make(folder):
@@ -93,6 +115,9 @@ def make(folder):
     for spare in (".lock", "metrics.json"):
         (folder / "run" / spare).unlink()
     make_tokens(folder)
+    make_diffusion(folder)
+    for note in folder.rglob("commit_success.txt"):
+        note.write_text("")  # Orbax notes the path here, and never reads it.
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wmdistill import files
 from wmdistill.data.generated.drivers import DriverHabits
@@ -64,15 +64,6 @@ def scenes_named(
                 return found
     first = next(iter(splits.values()))[0].id
     raise InputError(f"scene {next(iter(missing))} is not in the data, whose first is {first}")
-
-
-def with_scenes(
-    splits: Mapping[str, Sequence[Scene]], episodes: Sequence[Sequence[Any]]
-) -> list[tuple[Scene, int]]:
-    """Pairs of a scene's id and a track's, with the scene in place of its id."""
-    found = scenes_named(splits, [scene_id for scene_id, _ in episodes])
-    scenes = {scene.id: scene for own in found.values() for scene in own}
-    return [(scenes[scene_id], track_id) for scene_id, track_id in episodes]
 
 
 def _in_memory(splits: Mapping[str, Sequence[Scene]]) -> Data:

@@ -1,7 +1,8 @@
 """Drives a few episodes again, and keeps all that there was to see."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from wmdistill.models.planner import unflatten
 from wmdistill.models.student import Student
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Array
+from wmdistill.scene.episodes import is_episode
 from wmdistill.scene.pool import Pool, index_scene, join_scenes
 from wmdistill.scene.ragged import unstacked
 from wmdistill.scene.scene import HORIZON, Scene
@@ -48,20 +50,32 @@ def worst_episodes(result: Result, count: int) -> list[list[Any]]:
     return [[str(episodes.scenario_id[at]), int(episodes.track_id[at])] for at in order]
 
 
+def with_scenes(
+    splits: Iterable[Sequence[Scene]], episodes: Sequence[Sequence[Any]]
+) -> list[tuple[Scene, int]]:
+    """Pairs of a scene's id and a track's, with the first scene that has that episode."""
+    wanted, found, seen = [(name, track) for name, track in episodes], dict[Any, Scene](), []
+    for scene in itertools.chain(*splits):
+        if any(scene.id == name for name, _ in wanted):
+            seen = scene.tracks.id[is_episode(scene.tracks) & scene.is_subject].tolist()
+            found = {(scene.id, track): scene for track in seen} | found
+            if all(pair in found for pair in wanted):
+                return [(found[pair], pair[1]) for pair in wanted]
+    name, track = next(pair for pair in wanted if pair not in found)
+    raise InputError(f"track {track} is no episode of scene {name}, which has {seen}")
+
+
 def replay_episodes(
     wanted: Sequence[tuple[Scene, int]], trials: Mapping[str, Trial], teacher: Teacher | None = None
 ) -> list[dict[str, Replay]]:
     """For each scene and track id, each trial's drive."""
     indexed = [index_scene(scene) for scene, _ in wanted]
-    pool, episodes, chosen = join_scenes(indexed), find_episodes(indexed), []
-    for row, (scene, track_id) in enumerate(wanted):
-        own = pool.cars.scene[episodes.car] == row
-        if not (found := np.flatnonzero(own & (episodes.track_id == track_id))).size:
-            raise InputError(
-                f"track {track_id} is no episode of scene {scene.id}; it has: "
-                + (", ".join(map(str, episodes.track_id[own])) or "none")
-            )
-        chosen.append(found[0])
+    pool, episodes = join_scenes(indexed), find_episodes(indexed)
+    owners = pool.cars.scene[episodes.car]
+    chosen = [
+        np.flatnonzero((owners == row) & (episodes.track_id == track_id))[0]
+        for row, (_, track_id) in enumerate(wanted)
+    ]
     entries, mesh = (episodes.car[chosen], episodes.tags()[chosen]), sharding.local_mesh(1)
     replays = []
     for trial in trials.values():
@@ -82,7 +96,7 @@ def _replayer(displaced: bool) -> Callable[..., Replay]:
         episode, key = begin_episode(pool, car, jax.random.fold_in(key, tag), displaced)
 
         def record(watchlist: Watchlist, step: Transition) -> tuple[Watchlist, Replay]:
-            seat, (agents, signals), plans = step.seat, step.before, {}
+            seat, (agents, signals), plans = step.seat, step.before, dict[str, Array]()
             watchlist, contacts = check_contacts(
                 pool.roads, seat.scene, step.after.agents, seat.agent, step.moved, watchlist
             )

@@ -23,7 +23,10 @@ def select(scene: Scene, selection: Selection) -> np.ndarray:
             return np.asarray(np.arange(len(present)) == focus_of(scene))
         vehicles, everyone = tracks.kind == AgentKind.VEHICLE, np.ones_like(present)
         masks = {"all": everyone, "vehicles": vehicles, "sdc": tracks.is_sdc}
-        return np.asarray(present & masks.get(selection, tracks.to_predict))
+        chosen: np.ndarray = present & masks.get(selection, tracks.to_predict)
+        if not (chosen.any() or selection in GROUPS):
+            raise InputError(f"in scene {scene.id}, no agent has the role {selection}")
+        return chosen
     names = np.array(scene.track_names or tracks.id, str)
     wanted = [str(one) for one in ([selection] if isinstance(selection, str | int) else selection)]
     if missing := [name for name in wanted if name not in names[present]]:

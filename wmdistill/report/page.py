@@ -87,7 +87,7 @@ def _film(film: Film) -> dict[str, Any]:
         "map": [[*style, _numbers(ends[kinds == k], 2)] for k, style in FEATURE_STYLES.items()],
         "lights": _numbers(film.scene.signals.stop_point[:, :2], 2),
         "sizes": _numbers(film.sizes[agents], 2),
-        "colours": [film.colours[agent] for agent in agents],
+        "colours": [film.colours[agent] for agent in agents.tolist()],
         "car": agents.tolist().index(car),
         "shots": [
             {

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from wmdistill import files
-from wmdistill.data.loading import with_scenes
 from wmdistill.evaluation.benchmark import Trial
 from wmdistill.evaluation.clips import clip_table
-from wmdistill.evaluation.replays import replay_episodes
+from wmdistill.evaluation.replays import replay_episodes, with_scenes
 from wmdistill.evaluation.stress.summary import CONDITIONS, stress_table
 from wmdistill.evaluation.summary import Result, summary_table
 from wmdistill.models.exports import load_export
@@ -38,7 +37,7 @@ def episode_films(
     """Of episodes that are given as a scene's id and a track's."""
     if not episodes:
         return []
-    wanted = with_scenes(splits, episodes)
+    wanted = with_scenes(splits.values(), episodes)
     drives = replay_episodes(wanted, trials, teacher)
     return [episode_film(*one, own) for one, own in zip(wanted, drives, strict=True)]
 

@@ -1,6 +1,7 @@
 """A film as a GIF or an MP4, or one step of it as a PNG."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -28,7 +29,7 @@ def _write_mp4(path: Path, frames: list[Image.Image]) -> None:
     import av
 
     with path.open("wb") as file, av.open(file, "w", "mp4") as container:
-        size = {"width": frames[0].width, "height": frames[0].height}
+        size: Any = {"width": frames[0].width, "height": frames[0].height}
         stream = container.add_stream("libx264", round(1 / DT), {"preset": "veryfast"}, **size)
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))

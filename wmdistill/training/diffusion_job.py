@@ -1,10 +1,7 @@
 """The diffusion model's job: cluster the anchors, fit the logs, and score."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
-
-import jax
 
 from wmdistill import cluster
 from wmdistill.evaluation.clips import clips, score_clips
@@ -12,25 +9,18 @@ from wmdistill.evaluation.diffusion import diffusion_figures
 from wmdistill.models.diffusion.anchors import cluster_anchors
 from wmdistill.models.diffusion.controls import LEGS
 from wmdistill.models.diffusion.model import initial_params
-from wmdistill.models.diffusion.network import DiffusionNetworkConfig
 from wmdistill.scene.agents import Array
 from wmdistill.training.corpus import Corpus
 from wmdistill.training.diffusion_fitting import DiffusionConfig, DiffusionFitting
 from wmdistill.training.experiment import Experiment
 from wmdistill.training.loop import Loop, Stage
-from wmdistill.training.stages import clip_tuning, exported, key_for, starting_from
+from wmdistill.training.stages import clip_tuning, exported, key_for, starting_afresh, starting_from
 
 NAME = "diffusion"
 
 
-@functools.cache
-def _maker(network: DiffusionNetworkConfig) -> Callable[[Array, Array], Any]:
-    return lambda anchors, key: initial_params(network, anchors, jax.random.wrap_key_data(key))
-
-
 def diffusion_stage(config: DiffusionConfig, anchors: Array, seed: int) -> Stage:
-    key = jax.random.key_data(key_for(seed, "first"))
-    make = jax.tree_util.Partial(_maker(config.network), anchors, key)
+    make = starting_afresh(initial_params, config.network, anchors, seed)
     parts = config.network, make, DiffusionFitting(config), config.optimiser, key_for(seed, NAME)
     return Stage(NAME, NAME, *parts, ("anchors",), config.agents * LEGS)
 

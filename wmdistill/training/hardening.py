@@ -42,7 +42,7 @@ def run_hardening(
     identity = fixed_settings(config) | {"seed": seed, "data": [data.fingerprint]}
     identity["hardens"] = [fingerprint(model), fingerprint(teacher), fingerprint(first)]
     workdir.check(identity)
-    if finished := workdir.finished():
+    if workdir.has_export("student") and (finished := workdir.finished()):
         return finished
     trained_on, _ = hold_out(len(logs), config.data.tuning_share, config.data.max_tuning_scenes)
     student, hard, share = first, list[Data](), config.hardening.share

@@ -1,9 +1,12 @@
 """What the jobs share: their keys, their first parameters, their tuning and their exports."""
 
+import functools
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 from wmdistill import cluster
 from wmdistill.evaluation.clips import ClipFunction, clips, score_clips
@@ -15,6 +18,19 @@ from wmdistill.training.workdir import Workdir
 
 def key_for(seed: int, purpose: str) -> jax.Array:
     return jax.random.fold_in(jax.random.key(seed), zlib.crc32(purpose.encode()))
+
+
+def starting_afresh(
+    initial_params: Callable[..., Any], network: Any, fixed: np.ndarray, seed: int
+) -> jax.tree_util.Partial:
+    """`fixed` is what the model holds and does not learn: a vocabulary, or anchors."""
+    key = jax.random.key_data(key_for(seed, "first"))
+    return jax.tree_util.Partial(_maker(initial_params, network), fixed, key)
+
+
+@functools.cache
+def _maker(initial_params: Callable[..., Any], network: Any) -> Callable[..., Any]:
+    return lambda fixed, key: initial_params(network, fixed, jax.random.wrap_key_data(key))
 
 
 def starting_from(params: Any) -> jax.tree_util.Partial:

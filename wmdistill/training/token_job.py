@@ -11,7 +11,6 @@ from wmdistill import cluster
 from wmdistill.evaluation.clips import clips, score_clips
 from wmdistill.evaluation.tokens import token_figures
 from wmdistill.models.tokens.model import TokenModel, initial_params
-from wmdistill.models.tokens.network import TokenNetworkConfig
 from wmdistill.models.tokens.vocabulary import build_vocabulary
 from wmdistill.scene.agents import Array
 from wmdistill.training.corpus import Corpus
@@ -19,19 +18,12 @@ from wmdistill.training.experiment import Experiment, TokensConfig
 from wmdistill.training.loop import Loop, Stage
 from wmdistill.training.objective import TRAINING_ONLY
 from wmdistill.training.pair import initial_branch
-from wmdistill.training.stages import clip_tuning, exported, key_for, starting_from
+from wmdistill.training.stages import clip_tuning, exported, key_for, starting_afresh, starting_from
 from wmdistill.training.token_fitting import TokenFitting
 
 CLONED, TUNED = "tokens_cloned", "tokens"
 _NEVER_TRAINED = ("vocabulary", "encoder")  # The latter is PAIR's.
 _NOT_FINE_TUNED = ("road_net", "embedding")
-
-
-@functools.cache
-def _maker(network: TokenNetworkConfig) -> Callable[[Array, Array], Any]:
-    return lambda vocabulary, key: initial_params(
-        network, vocabulary, jax.random.wrap_key_data(key)
-    )
 
 
 @functools.cache
@@ -53,10 +45,8 @@ def _stage(config: TokensConfig, name: str, make: jax.tree_util.Partial, seed: i
 
 
 def cloning_stage(config: TokensConfig, vocabulary: Array, seed: int) -> Stage:
-    key = jax.random.key_data(key_for(seed, "first"))
-    return _stage(
-        config, CLONED, jax.tree_util.Partial(_maker(config.network), vocabulary, key), seed
-    )
+    make = starting_afresh(initial_params, config.network, vocabulary, seed)
+    return _stage(config, CLONED, make, seed)
 
 
 def fine_tuning_stage(config: TokensConfig, cloned: TokenModel, seed: int) -> Stage:
