@@ -2,12 +2,15 @@ import json
 import subprocess
 import sys
 
+import jax
+import numpy as np
 import pytest
 
 from tests.helpers import EXAMPLE, WITHOUT_TFDS
-from wmdistill import settings
+from wmdistill import settings, sharding
 from wmdistill.cli.main import COMMANDS
 from wmdistill.training.experiment import load_experiment, named_experiments
+from wmdistill.training.flops import matrix_flops
 
 
 @pytest.mark.parametrize(
@@ -114,3 +117,13 @@ def test_bench_writes_every_figure_without_tfds_or_grain(tmp_path):
         "score_scenes_per_s",
     )
     assert all(figures[name] > 0 for name in ("matmul_gflops", *rates))
+    assert {"distill_matmul_share", "clone_matmul_share", "fit_matmul_share"} <= set(figures)
+
+
+def test_matrix_flops_counts_each_pass_and_device_and_no_dead_code():
+    def share(right, left):
+        left @ right @ right  # Nothing uses this.
+        return jax.lax.scan(lambda rows, _: (rows @ right, None), left, length=5)[0]
+
+    program = sharding.map_batch(share, sharding.local_mesh(), shared=1)
+    assert matrix_flops(program.trace(np.eye(3), np.ones((8, 3)))) == 5 * 2 * 8 * 3 * 3

@@ -1,5 +1,7 @@
 """The diffusion model: its schedules, samplers and dynamics, and what it can and cannot see."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -96,8 +98,10 @@ def sampled(model, pool, rows):
     return situation.path(model.sample(model.encode(situation), first_noise(KEY, rows), KEY))
 
 
-def sample(scene, *rows):
-    path = sampled(diffusion_model(0.5), join_scenes([index_scene(scene, [])]), np.array(rows))
+def sample(scene, *rows, steps=2):
+    model = diffusion_model(0.5)
+    model = model.replace(config=dataclasses.replace(model.config, sampler_steps=steps))
+    path = sampled(model, join_scenes([index_scene(scene, [])]), np.array(rows))
     return path._replace(x=path.x + scene.origin[0])
 
 
@@ -112,14 +116,19 @@ def test_neither_the_order_of_agents_nor_empty_places_change_a_sample():
     assert not path.valid[:, 2].any()
 
 
-def test_it_sees_a_scripted_agent_only_as_time_passes_and_never_its_own_log():
-    late = np.maximum(TIMES - 4.05, 0)
-    usual = sample(scene_of(track(30 + 10 * TIMES), track(45 + 10 * TIMES)), 0, 8, 9).x[:, 0]
-    own = sample(scene_of(track(30 + 10 * TIMES - 9 * late), track(45 + 10 * TIMES)), 0, 8, 9)
-    lead = sample(scene_of(track(30 + 10 * TIMES), track(45 + 10 * TIMES - 9 * late)), 0, 8, 9)
-    np.testing.assert_allclose(own.x[:, 0], usual, atol=1e-3)
-    np.testing.assert_allclose(lead.x[:30, 0], usual[:30], atol=1e-3)
-    assert abs(lead.x[-1, 0] - usual[-1]) > 1e-2
+def test_one_denoising_sees_a_scripted_agent_only_as_time_passes_and_never_its_own_log():
+    scene = scene_of(track(30 + 10 * TIMES), track(45 + 10 * TIMES))
+
+    def stopping(*agents):
+        position = scene.tracks.position.copy()
+        position[agents, :, 0] -= 9 * np.maximum(TIMES - 4.05, 0)
+        changed = scene._replace(tracks=scene.tracks._replace(position=position))
+        return sample(changed, 0, 8, 9, steps=1).x
+
+    usual, own, lead = stopping(), stopping(0), stopping(1)
+    np.testing.assert_array_equal(own, usual)
+    np.testing.assert_array_equal(lead[:40], usual[:40])
+    assert lead[-1, 0] != usual[-1, 0]
 
 
 def test_a_sample_climbs_a_hill():

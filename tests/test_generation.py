@@ -174,9 +174,8 @@ def test_harden_trains_on_hard_training_scenes_alone_and_resumes(given, tmp_path
 
 
 def test_an_episode_with_nobody_to_pursue_it_counts_as_it_was(given):
-    scenes = [abreast(name) for name in "ab"]
-    for scene in scenes:
-        scene.tracks.kind[1] = wmdistill.AgentKind.CYCLIST
+    kinds = np.array([wmdistill.AgentKind.VEHICLE, wmdistill.AgentKind.CYCLIST], np.int32)
+    scenes = [s._replace(tracks=s.tracks._replace(kind=kinds)) for s in map(abreast, "ab")]
     rates = wmdistill.attack(given["model"], EXPORTS / "student", {"validation": scenes})
     assert rates["attacked_rate"] == rates["hard_scenes"] == 0
     assert rates["failure_rate"] == rates["ordinary_failure_rate"]

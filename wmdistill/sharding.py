@@ -15,6 +15,7 @@ from wmdistill.settings import bounded
 
 DATA, FSDP = "data", "fsdp"
 BATCH = (DATA, FSDP)
+_WIDER = 32
 # For a program that runs for less time than the CPU compiler would spend on polishing it.
 _QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):  # Later compilers refuse this option.
@@ -32,6 +33,15 @@ class MachineConfig:
     save_minutes: float = 10.0  # The most work that a kill can lose.
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def widened(entries: int) -> int:
+    """What a device takes at a time, if a CPU core takes so many `entries`."""
+    return entries if on_cpu() else _WIDER * entries
+
+
 def local_mesh(devices: int | None = None) -> Mesh:
     """This process's own devices, for work that needs no other's."""
     return Mesh(np.array(jax.local_devices()[:devices])[:, None], BATCH)
@@ -42,7 +52,7 @@ def training_mesh(batch_size: int, config: MachineConfig = MachineConfig()) -> M
     processes = range(jax.process_count())
     owned = [[d for d in jax.devices() if d.process_index == p] for p in processes]
     choices = [[device for own in owned for device in own]]
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         choices += [[d for own in owned for d in own[:n]] for n in range(len(owned[0]), 0, -1)]
     for devices in choices:
         if not (batch_size % (len(devices) * config.micro_batches) or len(devices) % config.fsdp):
@@ -110,7 +120,7 @@ def one_each(trees: Mapping[int, Any], mesh: Mesh) -> Any:
 
 
 def compiler_options(brief: bool) -> dict[str, Any] | None:
-    return _QUICK_COMPILE if brief and jax.default_backend() == "cpu" else None
+    return _QUICK_COMPILE if brief and on_cpu() else None
 
 
 def map_batch(
@@ -138,7 +148,7 @@ def map_entries(
     brief: bool = False,
 ) -> Any:
     """`function(*shared, *entry)` for each entry, stacked. One size of batch compiles once."""
-    count, size = len(jax.tree.leaves(entries)[0]), per_device * mesh.size
+    count, size = len(jax.tree.leaves(entries)[0]), widened(per_device) * mesh.size
     compiled, copies = _over_entries(function, mesh, len(shared), brief), replicate(shared, mesh)
 
     def run(batch: np.ndarray) -> Any:

@@ -48,7 +48,7 @@ def attack_scenes(
 ) -> Iterator[Attacked]:
     positions = np.arange(len(scenes)) if positions is None else positions
     mesh, first = sharding.local_mesh(), 0
-    size = _PER_DEVICE * mesh.size
+    size = sharding.widened(_PER_DEVICE) * mesh.size
     with progress_bar("attack", len(positions), "scene", delay=1) as bar:
         for indexed, pool, _ in padded_pools(scenes, positions):
             episodes = find_episodes(indexed)

@@ -52,13 +52,14 @@ def generate_scenes(
     if min(samples, agents) < 1:
         raise InputError("generation needs at least one sample and one agent")
     mesh, position = sharding.local_mesh(), 0
+    size = sharding.widened(1) * mesh.size
     function, index = _sampler(agents, guidance), functools.partial(index_scene, cars=np.zeros(0))
     for indexed, pool, _ in padded_pools(scenes, np.arange(len(scenes)), index=index):
         shared = sharding.replicate((model, pool, jax.random.key(seed)), mesh)
-        places, read = pool.log.agent_rows.width, functools.lru_cache(mesh.size)(scenes.__getitem__)
+        places, read = pool.log.agent_rows.width, functools.lru_cache(1)(scenes.__getitem__)
         jobs = [(row, number) for row in range(len(indexed)) for number in range(samples)]
-        for first in range(0, len(jobs), mesh.size):
-            batch = [(read(position + row), row, n) for row, n in jobs[first : first + mesh.size]]
+        for first in range(0, len(jobs), size):
+            batch = [(read(position + row), row, n) for row, n in jobs[first : first + size]]
             entries = stacked([_entry(*job, own, agents, places) for job in batch])
             results = sharding.map_entries(function, mesh, shared, entries)
             for (scene, _, number), result in zip(batch, unstacked(results), strict=True):

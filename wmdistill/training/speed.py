@@ -1,6 +1,7 @@
 """The speed benchmarks. A step is one driven car advanced 0.1 s."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax.sharding import Mesh
 
 from wmdistill import sharding
 from wmdistill.data.indexing import index_scenes
@@ -40,11 +40,12 @@ from wmdistill.sim.vehicle import Action
 from wmdistill.training.diffusion_job import diffusion_stage
 from wmdistill.training.distillation_job import policy_stages, world_stage
 from wmdistill.training.experiment import Experiment
+from wmdistill.training.flops import matrix_flops
 from wmdistill.training.loop import Stage
 from wmdistill.training.samples import training_pool, training_scene
 from wmdistill.training.token_job import cloning_stage, fine_tuning_stage
 
-_MATRIX = 2048
+_CPU_MATRIX, _MATRIX = 2048, 8192
 _SCENES = 512
 _REALISM_SCENES, _EVALUATED = 4, 4
 _EPISODES_PER_DEVICE = 256
@@ -77,6 +78,7 @@ class _Bench:
         self.whole = training_pool(self.scenes)
         self._pools = sharding.one_each(dict.fromkeys(range(self.mesh.size), self.whole), self.mesh)
         self.few = [split[at] for at in range(min(len(split), _REALISM_SCENES))]
+        self.matmul = functools.cache(self._matmul)
 
     def rate(self, work: float, run: Callable[[], Any]) -> int:
         jax.block_until_ready(run())
@@ -90,18 +92,32 @@ class _Bench:
         learner = stage.learner(self.mesh, self.config.machine)
         return jax.device_get(learner.initial_state(stage.make_params).params)
 
-    def training(self, stage: Stage) -> int:
-        """States a second."""
+    def _matmul(self, dtype: str) -> int:
+        """Operations a second."""
+        size, mesh = _CPU_MATRIX if sharding.on_cpu() else _MATRIX, self.mesh
+        square = np.random.default_rng(0).random((size, size), np.float32).astype(jnp.dtype(dtype))
+        rows = jax.device_put(np.tile(square, (mesh.size, 1)), sharding.batched(mesh))
+        multiply = sharding.map_batch(lambda right, left: left @ right, mesh, shared=1)
+        right = sharding.replicate(square, mesh)
+        return self.rate(2 * size**3 * mesh.size, lambda: multiply(right, rows))
+
+    def training(self, name: str, unit: str, stage: Stage) -> dict[str, float]:
+        """States a second, and the rate of its matrix products as a share of one large one's."""
         learner = stage.learner(self.mesh, self.config.machine)
         state = learner.initial_state(stage.make_params)
         objective, key_data = sharding.replicate(stage.inputs, self.mesh)
+        traced = learner.round.trace(state, objective, self._pools, key_data)
+        compiled = traced.lower().compile()
 
         def run() -> Any:
             nonlocal state
-            state, report = learner.round(state, objective, self._pools, key_data)
+            state, report = compiled(state, objective, self._pools, key_data)
             return report
 
-        return self.rate(stage.optimiser.batch_size * objective.updates * stage.example_size, run)
+        states = stage.optimiser.batch_size * objective.updates * stage.example_size
+        rate = self.rate(states, run)
+        share = rate / states * matrix_flops(traced) / self.matmul(stage.network.dtype)
+        return {f"{name}_{unit}_per_s": rate, f"{name}_matmul_share": round(share, 3)}
 
     def simulating(self, model: TrafficModel) -> int:
         agents = sum(scene.tracks.valid[:, PRESENT].sum() for scene in self.few)
@@ -119,7 +135,7 @@ def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, 
         "diffusion": _diffusion_speeds,
     }
     return {
-        "matmul_gflops": bench.rate(2 * _MATRIX**3 * bench.mesh.size / 1e9, _matmul(bench.mesh)),
+        "matmul_gflops": round(bench.matmul("float32") / 1e9),
         **speeds[config.job](bench),
         "index_scenes_per_s": round(bench.indexing, 1),
         "scenes": len(bench.scenes),
@@ -127,19 +143,19 @@ def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, 
     }
 
 
-def _token_speeds(bench: _Bench) -> dict[str, int]:
+def _token_speeds(bench: _Bench) -> dict[str, float]:
     config, logs = bench.config.tokens, (scene.tracks for scene in bench.few)
     vocabulary = build_vocabulary(logs, config.network.tokens, config.disk_radius, 0)
     cloning = cloning_stage(config, vocabulary, 0)
     model = TokenModel(bench.first_params(cloning), config.network)
     return {
-        "clone_tokens_per_s": bench.training(cloning),
-        "fine_tune_tokens_per_s": bench.training(fine_tuning_stage(config, model, 0)),
+        **bench.training("clone", "tokens", cloning),
+        **bench.training("fine_tune", "tokens", fine_tuning_stage(config, model, 0)),
         "simulate_steps_per_s": bench.simulating(model),
     }
 
 
-def _diffusion_speeds(bench: _Bench) -> dict[str, int]:
+def _diffusion_speeds(bench: _Bench) -> dict[str, float]:
     """A sample is 8 s of 32 agents, from a scene in memory to a scene in memory."""
     config, logs = bench.config.diffusion, (scene.tracks for scene in bench.few)
     stage = diffusion_stage(config, cluster_anchors(logs, config.network.modes, 0), 0)
@@ -150,19 +166,20 @@ def _diffusion_speeds(bench: _Bench) -> dict[str, int]:
         return round(1e9 / bench.rate(1e6, lambda: [*generate_scenes(model, [busiest], costs)]))
 
     return {
-        "fit_agent_seconds_per_s": bench.training(stage),
+        **bench.training("fit", "agent_seconds", stage),
         "simulate_steps_per_s": bench.simulating(model),
         "sample_ms": milliseconds(),
         "guided_sample_ms": milliseconds(Goal(mode=1), Collision(), OnRoad()),
     }
 
 
-def _distillation_speeds(bench: _Bench) -> dict[str, int]:
+def _distillation_speeds(bench: _Bench) -> dict[str, float]:
     config, mesh, key = bench.config, bench.mesh, jax.random.key(0)
     pool = sharding.replicate(bench.whole.pool, mesh)
     if not len(cars := find_episodes([s.indexed for s in bench.scenes]).car):
         raise InputError(f"{bench.data.name} has no episodes to time")
-    cars = np.resize(np.random.default_rng(0).permutation(cars), _EPISODES_PER_DEVICE * mesh.size)
+    count = sharding.widened(_EPISODES_PER_DEVICE) * mesh.size
+    cars = np.resize(np.random.default_rng(0).permutation(cars), count)
     student = Student(initial_params(config.policy.network, False, key), config.policy.network)
     network = config.world_model.network
     teacher = WorldModel(initial_params(network, True, key), network)
@@ -186,20 +203,13 @@ def _distillation_speeds(bench: _Bench) -> dict[str, int]:
         "sim_steps_per_s": driving(_Onlooker(), LogReplay(pool.log)),
         "evaluate_steps_per_s": driving(student, LogReplay(pool.log)),
         "evaluate_idm_steps_per_s": driving(student, IdmTraffic.among_logged(pool)),
-        "distill_steps_per_s": bench.training(stages("log")[-1]),
-        "distill_world_steps_per_s": bench.training(stages("world_model")[-1]),
-        "clone_examples_per_s": bench.training(stages("log")[0]),
-        "fit_examples_per_s": bench.training(world_stage(config, 0)),
+        **bench.training("distill", "steps", stages("log")[-1]),
+        **bench.training("distill_world", "steps", stages("world_model")[-1]),
+        **bench.training("clone", "examples", stages("log")[0]),
+        **bench.training("fit", "examples", world_stage(config, 0)),
         "simulate_steps_per_s": bench.simulating(teacher),
         "score_scenes_per_s": bench.rate(
             len(scorable), lambda: [score_scene(*j) for j in scorable]
         ),
         "student_parameters": sum(leaf.size for leaf in jax.tree.leaves(student.params)),
     }
-
-
-def _matmul(mesh: Mesh) -> Callable[[], Any]:
-    square = sharding.replicate(np.full((_MATRIX, _MATRIX), 0.5, np.float32), mesh)
-    rows = jax.device_put(np.tile(square, (mesh.size, 1)), sharding.batched(mesh))
-    multiply = sharding.map_batch(lambda right, left: left @ right, mesh, shared=1)
-    return lambda: multiply(square, rows)
