@@ -13,15 +13,15 @@ from wmdistill.training.step import OptimiserConfig
 
 CONFIG = Experiment(
     data=DataConfig(
-        generated_train=150, generated_roads="bends", generated_share=0.1, resident_scenes=2048
+        generated_train=150, generated_roads="bends", generated_share=0.1, examples_per_scene=150
     ),
     policy=ModelConfig(
-        optimiser=OptimiserConfig(steps=3000, learning_rate=1e-3), loss=LossConfig(relaxation=0.5)
+        optimiser=OptimiserConfig(steps=2000, learning_rate=1e-3), loss=LossConfig(relaxation=0.5)
     ),
     distillation=DistillationConfig(
-        refinement=RefinementConfig(agent_cost=12.0, headway=0.25, surge=1.0)
+        refinement=RefinementConfig(agent_margin=1.5, headway=0.25, surge=1.0, swerve=0.8)
     ),
-    hardening=HardeningConfig(rounds=2, share=0.5),
+    hardening=HardeningConfig(rounds=3),
     checkpoints=1,
     tuning_repeats=0,
 )

@@ -151,19 +151,22 @@ def test_the_planner_stops_for_a_blocked_road_if_there_is_room(gap, survives):
     assert not survives or path.speed.min() < 1
 
 
-def test_harden_trains_on_hard_training_scenes_alone_and_resumes(given, tmp_path, command, refusal):
+def test_harden_learns_from_training_scenes_alone_and_resumes(given, tmp_path, command, refusal):
     flags = given | {"teacher": EXPORTS / "world_model", "policy": EXPORTS / "student"}
     flags |= {"experiment": "smoke", "workdir": tmp_path, "config.hardening.rounds": 1}
+    flags |= {"config.hardening.passed": 1}
     status, printed, _ = command("harden", **flags)
     assert status == 0
     manifest = json.loads((tmp_path / "round_1" / "scenes" / "wmdistill.json").read_text())
     assert list(manifest["splits"]) == ["train"]
     hard = list(wmdistill.load_scenes(tmp_path / "round_1" / "scenes", "train"))
     assert {scene.source for scene in hard} <= {"a", "b"}
-    # The policy fails each of them, and the escape that is now the log does not.
+    # The policy fails the hard ones and passes the rest. The escape, now the log, fails none.
     result = drive(hard, wmdistill.load_policy(flags["policy"]))
     assert result.episodes.track_id.tolist() == [scene.subjects[0] for scene in hard]
-    assert (result.outcome.failed & ~result.log_failed).all()
+    alone = wmdistill.attack(given["model"], flags["policy"], given["data"], split="train", seed=1)
+    assert 0 < result.outcome.failed.sum() == alone["hard_scenes"] <= len(hard)
+    assert not result.log_failed.any()
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["before"]["scored_episodes"] == metrics["after"]["scored_episodes"] == 4
     policies = map(wmdistill.load_policy, (flags["policy"], tmp_path / "export" / "student"))

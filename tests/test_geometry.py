@@ -80,3 +80,12 @@ def test_the_index_finds_what_a_search_of_the_whole_map_finds():
     nearest = np.sort(everything)[:, : layer.visible]
     np.testing.assert_array_equal(found.valid, nearest < REACH)
     np.testing.assert_allclose(distances[found.valid], nearest[found.valid], atol=1e-4)
+
+
+def test_nearest_is_argmin_but_for_very_near_ties():
+    for count in (1, 16, 256, 257, 700):
+        distances = np.random.default_rng(count).exponential(50, (200, count)).astype(np.float32)
+        distances[::3, 1::2] = np.inf
+        found = distances[np.arange(200), geometry.nearest(distances)]
+        np.testing.assert_allclose(found, distances.min(axis=1), rtol=2e-4)
+    assert geometry.nearest(np.array([[3, 0, 0.0], [np.inf] * 3])).tolist() == [1, 0]

@@ -117,7 +117,7 @@ def drive_episode(
 
     def record(watchlist: Watchlist, step: Transition) -> tuple[Watchlist, _Step]:
         seat, moved = step.seat, step.moved
-        nearest = jnp.argmin((logged.x - moved.x) ** 2 + (logged.y - moved.y) ** 2)
+        nearest = geometry.nearest((logged.x - moved.x) ** 2 + (logged.y - moved.y) ** 2)
         box = moved._replace(z=logged.z[nearest])
         watchlist, contacts = check_contacts(
             pool.roads, seat.scene, step.after.agents, seat.agent, box, watchlist
@@ -125,7 +125,7 @@ def drive_episode(
         x, y = moved.x - path.x[:-1], moved.y - path.y[:-1]
         share = jnp.clip((x * dx + y * dy) / lengths**2, 0, 1)
         from_path = geometry.norm(x - share * dx, y - share * dy)
-        reached = (stations + share * lengths)[from_path.argmin()]
+        reached = (stations + share * lengths)[geometry.nearest(from_path)]
         before, _ = locate_on_route(step.route, seat.car)
         after, aside = locate_on_route(step.route, moved)
         on_route = step.route.valid & (jnp.abs(aside) <= _OFF_ROUTE)

@@ -36,7 +36,7 @@ class Attacked(NamedTuple):
 
     scene_id: str
     attack: Attack  # The closest try, without its paths.
-    scenes: list[Scene]  # Of each try that is hard. The car's track is the escape.
+    scenes: list[Scene]  # Of each try that is kept. The car's track is the escape.
 
 
 def attack_scenes(
@@ -45,7 +45,10 @@ def attack_scenes(
     scenes: Sequence[Scene],
     positions: np.ndarray | None = None,
     seed: int = 0,
+    passed: float = 0.0,
 ) -> Iterator[Attacked]:
+    """Keeps each hard try, and this share of the fair ones that the policy has `passed`."""
+    draw = np.random.default_rng(seed).random
     positions = np.arange(len(scenes)) if positions is None else positions
     mesh, first = sharding.local_mesh(), 0
     size = sharding.widened(_PER_DEVICE) * mesh.size
@@ -59,14 +62,15 @@ def attack_scenes(
                 attacks = sharding.map_entries(attack_episode, mesh, shared, entries, _PER_DEVICE)
                 for attack, owner in zip(unstacked(attacks), owners[at:].tolist(), strict=False):
                     tries = unstacked(attack)
-                    kept = [_hard(scenes[positions[owner]], t, seed) for t in tries if t.hard]
+                    chosen = [t for t in tries if t.hard or (t.fair and draw() < passed)]
+                    kept = [_scene_of(t, scenes[positions[owner]], seed) for t in chosen]
                     yield Attacked(indexed[owner - first].id, tries[0]._replace(paths=None), kept)
                     bar.update(owner - bar.n)
             first += len(indexed)
             bar.update(first - bar.n)
 
 
-def _hard(scene: Scene, attack: Attack, seed: int) -> Scene:
+def _scene_of(attack: Attack, scene: Scene, seed: int) -> Scene:
     """Only the car is learned from: a pursuer is no example."""
     car, pursuer = scene.tracks.id[attack.rows].tolist()
     changed = with_futures(scene, f"{scene.id}~{seed}.{car}.{pursuer}", attack.rows, attack.paths)

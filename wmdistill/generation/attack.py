@@ -41,8 +41,12 @@ class Attack(NamedTuple):
     paths: Agents  # [3, 80, 2]: the car's escape, and the pursuit
 
     @property
+    def fair(self) -> Array:
+        return self.scored & self.attacked & self.survivable
+
+    @property
     def hard(self) -> Array:
-        return self.scored & self.attacked & self.failed & self.survivable
+        return self.fair & self.failed
 
 
 class _WithPursuer(struct.PyTreeNode):

@@ -6,6 +6,7 @@ contact stay in NumPy when they are given NumPy arrays.
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from wmdistill.scene.agents import Agents, Array
@@ -54,6 +55,17 @@ def moved(poses: Any, ahead: Array, left: Array, turn: Array) -> Any:
 def norm(x: Array, y: Array) -> Array:
     """A length whose gradient is finite at zero."""
     return jnp.sqrt(x * x + y * y + 1e-12)
+
+
+def nearest(distances: Array) -> Array:
+    """`argmin` along the last axis, but for very near ties. A CPU can vectorise this one.
+
+    Floats that are not negative sort as their bits do, and the lowest bits make room for the index.
+    """
+    count = distances.shape[-1]
+    low = 2 ** max(count - 1, 255).bit_length() - 1
+    bits = jax.lax.bitcast_convert_type(distances.astype(jnp.float32), jnp.int32)
+    return (bits & ~low | jnp.arange(count)).min(axis=-1) & low
 
 
 def corners(box: Any) -> list[tuple[Array, Array]]:

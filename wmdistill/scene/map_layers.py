@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from wmdistill.scene import polylines, ragged
+from wmdistill.scene import geometry, polylines, ragged
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.scene import FeatureKind, LaneType, LineType, RoadMap
 from wmdistill.scene.spatial_index import SceneGrid, SpatialIndex, grid_nearest
@@ -89,7 +89,7 @@ def ground_level(lanes: Sequence[Array], valid: Array, x: Array, y: Array, z: Ar
     lane_x, lane_y, lane_z = lanes
     squared = (lane_x - x) ** 2 + (lane_y - y) ** 2
     usable = valid & (jnp.abs(lane_z - z) < 2.0) & (squared < 8.0**2)
-    nearest = jnp.where(usable, squared, jnp.inf).argmin()
+    nearest = geometry.nearest(jnp.where(usable, squared, jnp.inf))
     return jnp.where(usable[nearest], lane_z[nearest], z)
 
 

@@ -51,7 +51,7 @@ class RouteAhead(NamedTuple):
 
     def coordinates(self, x: Array, y: Array) -> tuple[Array, Array]:
         """How far points [N] are along the route from the car, and to its left."""
-        nearest = jnp.argmin((x[:, None] - self.x) ** 2 + (y[:, None] - self.y) ** 2, axis=1)
+        nearest = geometry.nearest((x[:, None] - self.x) ** 2 + (y[:, None] - self.y) ** 2)
         along, left = geometry.to_local(_route_points(self, nearest), x, y)
         return jnp.asarray(ROUTE_STATIONS)[nearest] + along, left
 
@@ -156,7 +156,7 @@ def facing_signals(lines: StopLines, listed: Array, states: Array, ego: Agents) 
 def locate_on_route(route: Route, car: Agents) -> tuple[Array, Array]:
     """How far along the route a car is, and how far to its left."""
     misalignment = 1 - (route.cos * car.cos + route.sin * car.sin)
-    nearest = jnp.argmin((route.x - car.x) ** 2 + (route.y - car.y) ** 2 + 25 * misalignment)
+    nearest = geometry.nearest((route.x - car.x) ** 2 + (route.y - car.y) ** 2 + 25 * misalignment)
     along, left = geometry.to_local(_route_points(route, nearest), car.x, car.y)
     return nearest * ROUTE_SPACING + along, left
 

@@ -61,6 +61,7 @@ class TokensConfig:
 class HardeningConfig:
     rounds: int = bounded(2, 1)  # Each attacks the student, and distils it further.
     share: float = bounded(0.5, 0.01, 0.99)  # Of the examples, from the scenes of all the attacks.
+    passed: float = bounded(0.25, 0, 1)  # The share of the attacks it survives that are kept too.
 
 
 @dataclasses.dataclass(frozen=True)

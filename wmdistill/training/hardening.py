@@ -45,13 +45,14 @@ def run_hardening(
     if workdir.has_export("student") and (finished := workdir.finished()):
         return finished
     trained_on, _ = hold_out(len(logs), config.data.tuning_share, config.data.max_tuning_scenes)
-    student, hard, share = first, list[Data](), config.hardening.share
+    student, hard = first, list[Data]()
+    share, passed = config.hardening.share, config.hardening.passed
     with workdir.claimed(identity):
         for number in range(1, config.hardening.rounds + 1):
             folder = room / f"round_{number}"
             if not (folder / "scenes" / files.MANIFEST).exists():
                 notify(f"Round {number}: attacking the student in the training scenes.")
-                attacks = attack_scenes(model, student, logs, trained_on, seed + number)
+                attacks = attack_scenes(model, student, logs, trained_on, seed + number, passed)
                 if not write_attacks(attacks, "train", folder / "scenes")["hard_scenes"]:
                     notify("No attack made it fail where it could have survived.")
                     break
