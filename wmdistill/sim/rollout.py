@@ -39,16 +39,24 @@ def start_episode(pool: Pool, cars: Array, step: Array, scene: Array | None = No
     """
     chex.assert_rank([cars, step], [1, 0])
     chosen = jax.tree.map(lambda field: field[cars], pool.cars)
-    scene, steps = chosen.scene[0] if scene is None else scene, step + jnp.arange(-PRESENT, 1)
-    history = jax.vmap(pool.log.world, (None, 0))(scene, steps)
-    agents = history.agents._replace(valid=history.agents.valid & (steps >= 0)[:, None])
-    return Episode(scene, step, history._replace(agents=agents), chosen.agent, chosen.route)
+    scene, steps = chosen.scene[0] if scene is None else scene, step + jnp.arange(-PRESENT, 0)
+    past = jax.vmap(pool.log.world, (None, 0))(scene, steps)
+    agents = past.agents._replace(valid=past.agents.valid & (steps >= 0)[:, None])
+    history = _ending_with(past._replace(agents=agents), pool.log.world(scene, step))
+    return Episode(scene, step, history, chosen.agent, chosen.route)
+
+
+def _ending_with(past: World, now: World) -> World:
+    """Joined so, a past that nobody reads is never gathered."""
+    history: World = jax.tree.map(lambda old, new: jnp.concatenate([old, new[None]]), past, now)
+    return history
 
 
 def with_cars(episode: Episode, cars: Agents) -> Episode:
     """The episode with its driven cars [N] starting elsewhere."""
-    agents = episode.history.agents.put((-1, episode.driven), cars)
-    return episode._replace(history=episode.history._replace(agents=agents))
+    past, now = jax.tree.map(lambda field: field[:-1], episode.history), episode.world
+    now = now._replace(agents=now.agents.put(episode.driven, cars))
+    return episode._replace(history=_ending_with(past, now))
 
 
 def sidestep(car: Agents, left: Array, turn: Array) -> Agents:

@@ -6,6 +6,7 @@ of changes, weighted by exp(-cost). With nothing near, that mean is zero and the
 """
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -114,7 +115,8 @@ def refine(
 
 def _intrusion(gaps: Array, valid: Array, margin: float) -> Array:
     """For gaps [N, PLAN_STEPS]: at each step, the squared share of the margin that is gone."""
-    nearest = jnp.where(valid, gaps, margin).min(axis=0)
+    # Unrolled, this is vectorised on a CPU, and as a reduction it is not.
+    nearest = functools.reduce(jnp.minimum, jnp.where(valid, gaps, margin))
     return (_URGENCY * jnp.clip(1 - nearest / margin, 0, 3) ** 2).sum()
 
 

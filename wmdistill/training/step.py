@@ -221,5 +221,5 @@ def _compiled_start(learner: Learner) -> Any:
 @functools.cache
 def _compiled_round(learner: Learner) -> Any:
     brief = learner.config.steps * learner.config.batch_size * learner.example_size < _FEW_STATES
-    options = sharding.compiler_options(brief)
+    options = sharding.compiler_options(brief, short_reductions=learner.example_size == 1)
     return jax.jit(learner._round, donate_argnums=0, compiler_options=options)

@@ -1,0 +1,47 @@
+"""Times commands as whole processes: with an empty cache of compilations, and then again.
+
+python -m wmdistill.experiments.benchmarks.commands runs/womd diffusion data/womd [COMMAND...]
+
+The arguments are a distillation's workdir, a diffusion model's export, and a data set.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tabulate import tabulate
+
+
+def command_lines(run: Path, diffusion: Path, data: Path) -> list[list[str]]:
+    policy, on, model = f"--policy={run}/export/student", f"--data={data}", f"--model={diffusion}"
+    return [
+        ["train", "--help"],
+        ["export", f"--workdir={run}", "--output=policy"],
+        ["render", on, "--output=scene.mp4"],
+        ["evaluate", policy, on, "--output=results"],
+        ["simulate", "--traffic=constant", on, "--output=submission"],
+        ["stress", "--traffic=idm", policy, on, "--rollouts=2", "--output=stress"],
+        ["generate", model, on, "--split=validation", "--output=scenes"],
+        ["attack", model, policy, on],
+    ]
+
+
+def seconds(line: Sequence[str], room: Path) -> Iterator[float]:
+    environment = os.environ | {"XDG_CACHE_HOME": str(room / "cache" / line[0])}
+    for attempt in ("cold", "warm"):
+        (folder := room / attempt / line[0]).mkdir(parents=True)
+        start, whole = time.perf_counter(), [sys.executable, "-m", "wmdistill", *line]
+        subprocess.run(whole, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+        yield time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    lines, wanted = command_lines(*(Path(path).resolve() for path in sys.argv[1:4])), sys.argv[4:]
+    with tempfile.TemporaryDirectory() as room:
+        chosen = [line for line in lines if line[0] in wanted or not wanted]
+        rows = [(line[0], *seconds(line, Path(room))) for line in chosen]
+    print(tabulate(rows, ["", "cold s", "warm s"], "github", ".1f"))
