@@ -62,8 +62,8 @@ def nearest(distances: Array) -> Array:
 
     Floats that are not negative sort as their bits do, and the lowest bits make room for the index.
     """
-    count = distances.shape[-1]
-    low = 2 ** max(count - 1, 255).bit_length() - 1
+    count = distances.shape[-1]  # In an export, it is a symbol.
+    low = (1 << (32 - jax.lax.clz(jnp.int32(count - 1) | 255))) - 1
     bits = jax.lax.bitcast_convert_type(distances.astype(jnp.float32), jnp.int32)
     return (bits & ~low | jnp.arange(count)).min(axis=-1) & low
 
