@@ -2,7 +2,7 @@
 
 wmdistill train --experiment=demo --workdir=runs/demo
 
-On 2 CPU cores: under 4 minutes. The clone fails 2.2% of drives, and the student 0.3%.
+On 2 CPU cores: about 4 minutes. The clone fails 2.5% of drives, and the student 0.3%.
 """
 
 from dataclasses import replace
