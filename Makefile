@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -31,7 +31,7 @@ wheel:
 	env/bin/pip install --quiet --no-compile wmdistill-*.whl && \
 	env/bin/wmdistill train --experiment=smoke --workdir=run && test -s run/report.html
 
-# Needs uv. One file holds the versions for every supported Python.
+# Needs uv.
 lock:
-	uv pip compile pyproject.toml --extra=dev --universal --python-version=3.11 --upgrade \
+	uv pip compile pyproject.toml --extra=dev --universal --python-version=$(shell cat .python-version) --upgrade \
 		--no-header --no-annotate --quiet --output-file=constraints.txt

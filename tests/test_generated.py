@@ -42,8 +42,8 @@ def test_drivers_wait_at_red_lights_and_stop_signs():
     red = [
         s.signals.stop_point[(s.signals.state == SignalState.STOP).any(1)] for s in generated(50)
     ]
-    assert sum(map(standing_near, generated(50), red)) >= 6
+    assert sum(map(standing_near, generated(50), red, strict=True)) >= 6
     signs = [
         s.road_map.points[s.road_map.offsets[:-1][s.road_map.kind == 3]] for s in generated(50)
     ]
-    assert sum(map(standing_near, generated(50), signs)) >= 6
+    assert sum(map(standing_near, generated(50), signs, strict=True)) >= 6

@@ -171,7 +171,7 @@ def test_harden_learns_from_training_scenes_alone_and_resumes(given, tmp_path, c
     assert metrics["before"]["scored_episodes"] == metrics["after"]["scored_episodes"] == 4
     policies = map(wmdistill.load_policy, (flags["policy"], tmp_path / "export" / "student"))
     first, last = (jax.tree.leaves(policy.params) for policy in policies)
-    assert not all(map(np.array_equal, first, last))
+    assert not all(map(np.array_equal, first, last, strict=True))
     assert command("harden", **flags)[1] == printed
     assert "other settings" in refusal("harden", **flags, seed=1)
 

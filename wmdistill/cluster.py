@@ -12,11 +12,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from wmdistill.errors import InputError
-
-Value = TypeVar("Value")
 
 _SILENCE = 20  # Seconds without a heartbeat, after which a process counts as dead.
 _PATIENCE = 7 * 24 * 3600 * 1000  # ms. A slow process is waited for; the heartbeat finds dead ones.
@@ -87,17 +85,17 @@ def _exchange(value: Any, channel: str, primary_only: bool) -> list[Any]:
     return [pickle.loads(data) for _, data in sorted(client.key_value_dir_get_bytes(key))]
 
 
-def gather(value: Value, channel: str = "main") -> list[Value]:
+def gather[Value](value: Value, channel: str = "main") -> list[Value]:
     """Every process's value, in order."""
     return _exchange(value, channel, primary_only=False)
 
 
-def gather_at_primary(value: Value) -> list[Value]:
+def gather_at_primary[Value](value: Value) -> list[Value]:
     """The same for large values. The other processes get an empty list."""
     return _exchange(value, "main", primary_only=True)
 
 
-def at_primary(work: Callable[[], Value]) -> Value:
+def at_primary[Value](work: Callable[[], Value]) -> Value:
     """Only the primary does the work. All get its result, or its refusal."""
     outcome: Any = None
     try:

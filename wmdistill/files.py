@@ -16,7 +16,7 @@ from etils import epath
 
 from wmdistill.errors import DamageError, InputError
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 MANIFEST = "wmdistill.json"  # A data set or an export opens once this file is in its folder.
 _DRAFT = ".draft-"
 
@@ -158,7 +158,7 @@ def read_versioned(path: PathLike, what: str, version: int) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(locate(path).read_bytes())
         found = content["format_version"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         raise DamageError(f"{path} is damaged, or does not belong to {what}") from None
     if found != version:
         raise InputError(

@@ -8,11 +8,10 @@ import traceback
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from wmdistill.errors import InputError
 
-Config = TypeVar("Config")
 _PARSERS: dict[Any, tuple[Callable[[str], Any], str]] = {
     int: (int, "a whole number"),
     float: (float, "a number"),
@@ -46,7 +45,7 @@ def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def override(config: Config, overrides: Mapping[str, str]) -> Config:
+def override[Config](config: Config, overrides: Mapping[str, str]) -> Config:
     known = flatten(config)
     for name, text in overrides.items():
         if name not in known:
@@ -67,7 +66,7 @@ def _replace(config: Any, path: list[str], text: str, name: str) -> Any:
     parse, wanted = _PARSERS.get(kind, (str, "text"))
     try:
         value = parse(text)
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         raise InputError(f"--config.{name}={text}: expected {wanted}") from None
     return dataclasses.replace(config, **{head: value})
 

@@ -19,9 +19,7 @@ _WIDER = 32
 # Left to it, YNNPACK also takes reductions and the arithmetic before them, and short ones crawl.
 _DOTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # For a program that runs for less time than the CPU compiler would spend on polishing it.
-_QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):  # Later compilers refuse this option.
-    _QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
+_QUICK_COMPILE = {"xla_backend_optimization_level": 0}
 
 
 @dataclasses.dataclass(frozen=True)

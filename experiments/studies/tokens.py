@@ -45,7 +45,7 @@ _FIGURES = {  # Format, and whether more is better.
 }
 
 # For each figure: scene ids, and each entry's total and count.
-Terms = dict[str, tuple[Any, ...]]
+type Terms = dict[str, tuple[Any, ...]]
 
 
 def default_experiment() -> Experiment:

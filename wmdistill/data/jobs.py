@@ -13,7 +13,7 @@ from wmdistill.extras import needs
 from wmdistill.scene.scene import Scene
 
 # A scene, a fault, or what gives a scene and adds to a list of notes.
-Work = Scene | InputError | Callable[[list[str]], Scene]
+type Work = Scene | InputError | Callable[[list[str]], Scene]
 
 
 class Job(NamedTuple):

@@ -31,7 +31,7 @@ class Data(NamedTuple):
 
 
 # A prepared folder, scenes by split, or None for generated scenes.
-DataLike = str | os.PathLike[str] | Mapping[str, Sequence[Scene]] | None
+type DataLike = str | os.PathLike[str] | Mapping[str, Sequence[Scene]] | None
 
 
 def open_data(source: DataLike) -> Data:

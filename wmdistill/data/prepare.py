@@ -92,7 +92,7 @@ class _Ticket(NamedTuple):
 
 
 def _fill(
-    journal: "Journal", inputs: list[Input], executor: Executor, ahead: int, skip_corrupt: bool
+    journal: Journal, inputs: list[Input], executor: Executor, ahead: int, skip_corrupt: bool
 ) -> None:
     sizes = [sum(path.stat().st_size for path in found.paths) for found in inputs]
     ends = list(itertools.accumulate(sizes))

@@ -44,7 +44,7 @@ class ScenarioFiles:
                 raise InputError(f"{record.place} {record.fault}")
             try:
                 name = ScenarioName.FromString(record.payload).scenario_id.decode()
-            except (DecodeError, UnicodeDecodeError):
+            except DecodeError, UnicodeDecodeError:
                 name = ""
             if not name:
                 raise InputError(f"{record.place} is not a Scenario; a tf.Example will not do")

@@ -181,5 +181,5 @@ def _entries(file: IO[bytes], place: str) -> Iterator[Entry]:
         if tag == _SCENE_TAG:
             try:
                 yield Entry(RolloutsName.FromString(payload).scenario_id.decode(), place, payload)
-            except (DecodeError, UnicodeDecodeError):
+            except DecodeError, UnicodeDecodeError:
                 raise fault from None

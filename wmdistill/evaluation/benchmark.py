@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -28,9 +28,6 @@ from wmdistill.sim.idm import IdmTraffic
 from wmdistill.sim.legs import TrafficConfig
 from wmdistill.sim.protocols import Policy, Teacher, Traffic
 from wmdistill.sim.traffic import LogReplay
-
-Name = TypeVar("Name")
-Digest = TypeVar("Digest")
 
 
 class Trial(NamedTuple):
@@ -127,11 +124,11 @@ def join_results(results: Sequence[Result]) -> Result:
     return joined
 
 
-def summarise_each(results: Mapping[Name, Result]) -> dict[Name, dict[str, Any]]:
+def summarise_each[Name](results: Mapping[Name, Result]) -> dict[Name, dict[str, Any]]:
     return {name: summarise(result) for name, result in results.items()}
 
 
-def run_trials(
+def run_trials[Name, Digest](
     own: Iterable[Course],
     trials: Mapping[Name, Trial],
     digest: Callable[[dict[Name, Result]], Digest],

@@ -27,7 +27,7 @@ _COLUMNS = {  # Heading, and format.
     "off_road_rate": ("off-road", ".1%"),
 }
 
-ClipFunction = Callable[[Any, Pool, Array, Array], Any]  # A model, a pool, a scene and a key.
+type ClipFunction = Callable[[Any, Pool, Array, Array], Any]  # A model, a pool, a scene and a key.
 
 
 class Clips(NamedTuple):

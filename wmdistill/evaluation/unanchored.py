@@ -22,7 +22,7 @@ from wmdistill.sim.idm import IdmTraffic
 from wmdistill.sim.protocols import Traffic
 from wmdistill.sim.traffic import ConstantVelocity
 
-AnyTraffic = Traffic | TrafficModel | Literal["constant", "idm"]
+type AnyTraffic = Traffic | TrafficModel | Literal["constant", "idm"]
 NAMED = ("constant", "idm")
 
 

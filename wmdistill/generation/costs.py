@@ -59,7 +59,9 @@ class Cost(struct.PyTreeNode, kw_only=True):
         """A size of -1 is any."""
         value = np.asarray(getattr(self, name), object)
         numbers = all(isinstance(one, int | float | np.number) for one in value.flat)
-        fits = len(shape) == value.ndim and all(map(lambda a, b: a in (b, -1), shape, value.shape))
+        fits = len(shape) == value.ndim and all(
+            wanted in (size, -1) for wanted, size in zip(shape, value.shape, strict=True)
+        )
         if not (
             numbers and fits and all(low <= v <= high and math.isfinite(v) for v in value.flat)
         ):

@@ -41,7 +41,7 @@ class _Stride(NamedTuple):
     share: Array  # Of the longest step. It halves whenever the gradient turns back.
     gradient: Array
 
-    def step(self, gradient: Array, rate: float, radius: float) -> tuple["_Stride", Array]:
+    def step(self, gradient: Array, rate: float, radius: float) -> tuple[_Stride, Array]:
         turned = (gradient * self.gradient).sum(axis=0) < 0
         share = jnp.minimum(self.share * jnp.where(turned, _SHORTER, _LONGER), 1)
         length = jnp.sqrt((gradient**2).sum(axis=0)) + 1e-12

@@ -27,7 +27,7 @@ from wmdistill.scene.ragged import stacked, unstacked
 from wmdistill.scene.scene import FUTURE, PRESENT, Scene
 from wmdistill.sim.neighbourhoods import neighbourhood
 
-CostLike = Cost | Callable[[Draft], Array]
+type CostLike = Cost | Callable[[Draft], Array]
 
 
 class Generated(NamedTuple):

@@ -9,7 +9,7 @@ from wmdistill.scene.agents import logged_boxes
 from wmdistill.scene.scene import PRESENT, AgentKind, Scene
 from wmdistill.sim.neighbourhoods import liveliest
 
-Selection = str | int | Sequence[str | int]
+type Selection = str | int | Sequence[str | int]
 GROUPS = ("all", "vehicles")  # These take whoever is generated. Any other agent is generated.
 ROLES = (*GROUPS, "focus", "sdc", "to_predict")
 

@@ -37,7 +37,7 @@ class Street(NamedTuple):
     @classmethod
     def around(
         cls, roads: Roads, scene: Array, agents: Agents, seconds: float, pieces: int | None = None
-    ) -> "Street":
+    ) -> Street:
         """The `pieces` that `agents` [N] are likeliest to need, judged by their present alone."""
         pieces = pieces or min(_PIECES_PER_AGENT * len(agents.x), _MOST_PIECES)
         speed = geometry.norm(agents.vx, agents.vy)
@@ -53,10 +53,10 @@ class Street(NamedTuple):
             return observation.masked(chosen, chosen.valid)
 
         wholes = [layer.whole(scene) for layer in (roads.lanes, roads.edges, roads.markings)]
-        return cls(tuple(map(crop, wholes, _split(pieces))), *roads.stop_lines(scene))
+        return cls(tuple(map(crop, wholes, _split(pieces), strict=True)), *roads.stop_lines(scene))
 
     @classmethod
-    def blank(cls) -> "Street":
+    def blank(cls) -> Street:
         """Enough to give a network's parameters their shapes."""
         blank = jax.tree.map(jnp.asarray, observation.blank_observation())
         lines = StopLines(*blank.signals[: len(StopLines._fields)])
@@ -67,7 +67,7 @@ class Street(NamedTuple):
         joined: Pieces = jax.tree.map(lambda *parts: jnp.concatenate(parts), *self.layers)
         return joined
 
-    def mirrored(self, sign: Array) -> "Street":
+    def mirrored(self, sign: Array) -> Street:
         """A road edge is also turned round, so that the road stays on its left."""
 
         def flip(pieces: Pieces) -> Pieces:

@@ -27,7 +27,7 @@ class Hypotheses(NamedTuple):
         best = self.logit.argmax(axis=-1)[..., None, None]
         return jnp.take_along_axis(self.location, best, axis=-2)[..., 0, :]
 
-    def rescaled(self, offset: Array, unit: Array) -> "Hypotheses":
+    def rescaled(self, offset: Array, unit: Array) -> Hypotheses:
         """The same distribution of `offset + unit * y`."""
         offset, unit = offset[..., None, :], unit[..., None, :]
         return Hypotheses(offset + unit * self.location, self.log_scale + jnp.log(unit), self.logit)

@@ -50,7 +50,7 @@ def log_film(scene: Scene) -> Film:
     return Film(scene.id, scene, 0, _sizes(scene), colours, (), {scene.id: shot})
 
 
-def episode_film(scene: Scene, track_id: int, replays: Mapping[str, "Replay"]) -> Film:
+def episode_film(scene: Scene, track_id: int, replays: Mapping[str, Replay]) -> Film:
     ids, signals = scene.tracks.id.tolist(), len(scene.signals.lane)
     shots = {
         name: Shot(
@@ -63,7 +63,7 @@ def episode_film(scene: Scene, track_id: int, replays: Mapping[str, "Replay"]) -
     return Film(title, scene, PRESENT, _sizes(scene), colours, [car], shots)
 
 
-def stress_film(trial: "Trial") -> Film:
+def stress_film(trial: Trial) -> Film:
     """The first seed. Only a stalled car is ever near enough to show, of those that are made up."""
     from wmdistill.evaluation.stress.interventions import INTERVENTIONS
 

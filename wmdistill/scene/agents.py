@@ -42,13 +42,13 @@ class Agents(NamedTuple):
     def heading(self) -> Array:
         return jnp.arctan2(self.sin, self.cos)
 
-    def take(self, index: Any) -> "Agents":
+    def take(self, index: Any) -> Agents:
         return Agents(*(field[index] for field in self))
 
-    def put(self, index: Array, others: "Agents") -> "Agents":
+    def put(self, index: Array, others: Agents) -> Agents:
         return jax.tree.map(lambda own, new: own.at[index].set(new), self, others)
 
-    def where(self, mask: Array, others: "Agents") -> "Agents":
+    def where(self, mask: Array, others: Agents) -> Agents:
         """These agents where `mask` holds, and `others` elsewhere."""
         return jax.tree.map(lambda own, other: jnp.where(mask, own, other), self, others)
 

@@ -18,7 +18,7 @@ class Extents(NamedTuple):
     widths: np.ndarray  # Of each `Rows`.
 
     @classmethod
-    def of(cls, pool: Any) -> "Extents":
+    def of(cls, pool: Any) -> Extents:
         leaves = zip(jax.tree.leaves(pool), _joined_axes(pool), strict=True)
         rows = filter(_is_rows, jax.tree.leaves(pool, is_leaf=_is_rows))
         return cls(
@@ -26,7 +26,7 @@ class Extents(NamedTuple):
         )
 
     @classmethod
-    def covering(cls, several: Sequence["Extents"]) -> "Extents":
+    def covering(cls, several: Sequence[Extents]) -> Extents:
         return cls(*(np.max(values, axis=0) for values in zip(*several, strict=True)))
 
 
@@ -55,7 +55,9 @@ def padded(pool: Any, extents: Extents, pad_array: Callable[..., Any] = np.pad) 
         )
 
     leaves, structure = jax.tree.flatten(pool)
-    longer = jax.tree.unflatten(structure, map(pad, leaves, _joined_axes(pool), extents.lengths))
+    longer = jax.tree.unflatten(
+        structure, map(pad, leaves, _joined_axes(pool), extents.lengths, strict=True)
+    )
     widths = iter(extents.widths.tolist())
     return jax.tree.map(
         lambda node: node.replace(width=next(widths)) if _is_rows(node) else node,

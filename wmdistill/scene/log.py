@@ -47,7 +47,7 @@ class Log(struct.PyTreeNode):
     signal_rows: ragged.Rows
 
     @classmethod
-    def join(cls, logs: Sequence[SceneLog]) -> "Log":
+    def join(cls, logs: Sequence[SceneLog]) -> Log:
         counts = [log.run_end.shape[1] for log in logs]
         # The last slot is free in every scene, for an agent that is made up.
         agent_rows = ragged.Rows.of(counts, max(MIN_AGENT_SLOTS, max(counts) + 1))

@@ -80,7 +80,7 @@ class MapBuilder:
         for points in self.polylines:
             points[:, 2] = 0
 
-    def within(self, low: np.ndarray, high: np.ndarray) -> "MapBuilder":
+    def within(self, low: np.ndarray, high: np.ndarray) -> MapBuilder:
         """The features that reach into a rectangle, whole."""
         bounds = np.reshape(self._bounds, (-1, 4))
         kept = np.flatnonzero(((bounds[:, :2] <= high) & (bounds[:, 2:] >= low)).all(axis=1))

@@ -100,7 +100,7 @@ class MapLayer(struct.PyTreeNode):
     visible: int = struct.field(pytree_node=False)
 
     @classmethod
-    def join(cls, scenes: Sequence[tuple[np.ndarray, SceneGrid]], layer: Layer) -> "MapLayer":
+    def join(cls, scenes: Sequence[tuple[np.ndarray, SceneGrid]], layer: Layer) -> MapLayer:
         tables, grids = zip(*scenes, strict=True)
         index = SpatialIndex.join(grids, layer.visible)
         rows = ragged.Rows.of([len(table) for table in tables], layer.visible)

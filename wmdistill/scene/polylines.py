@@ -27,7 +27,7 @@ class Segments(NamedTuple):
         """[N, 2] unit vectors; zero for a segment that is a point."""
         return (self.end - self.start)[:, :2] / np.maximum(self.length, 1e-6)[:, None]
 
-    def take(self, index: np.ndarray) -> "Segments":
+    def take(self, index: np.ndarray) -> Segments:
         return Segments(self.start[index], self.end[index], self.feature[index])
 
 

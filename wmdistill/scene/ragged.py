@@ -51,7 +51,7 @@ class Rows(struct.PyTreeNode):
     width: int = struct.field(pytree_node=False)
 
     @classmethod
-    def of(cls, counts: Sequence[int] | np.ndarray, min_width: int) -> "Rows":
+    def of(cls, counts: Sequence[int] | np.ndarray, min_width: int) -> Rows:
         start, count = concatenate([(starts(counts), np.asarray(counts, np.int32))])
         return cls(start, count, bucket(max(count.max(), min_width)))
 

@@ -36,7 +36,7 @@ class RoadEdges(struct.PyTreeNode):
     index: SpatialIndex
 
     @classmethod
-    def join(cls, scenes: Sequence[tuple[np.ndarray, SceneGrid]]) -> "RoadEdges":
+    def join(cls, scenes: Sequence[tuple[np.ndarray, SceneGrid]]) -> RoadEdges:
         runs, grids = zip(*scenes, strict=True)
         return cls(ragged.concatenate(runs), SpatialIndex.join(grids, 1))
 

@@ -80,7 +80,7 @@ class SpatialIndex(struct.PyTreeNode):
     items: Array
 
     @classmethod
-    def join(cls, grids: Sequence[SceneGrid], min_candidates: int) -> "SpatialIndex":
+    def join(cls, grids: Sequence[SceneGrid], min_candidates: int) -> SpatialIndex:
         cells = ragged.Rows.of(np.concatenate([grid.counts for grid in grids]), min_candidates)
         first_items = ragged.starts([grid.item_count for grid in grids])
         items = [grid.items + first for grid, first in zip(grids, first_items, strict=True)]

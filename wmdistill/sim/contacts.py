@@ -17,7 +17,7 @@ class Watchlist(NamedTuple):
     excused: Array  # It first appeared already overlapping the car.
 
     @classmethod
-    def of(cls, history: World) -> "Watchlist":
+    def of(cls, history: World) -> Watchlist:
         seen = history.agents.valid.any(axis=0)
         return cls(seen, jnp.zeros_like(seen))
 

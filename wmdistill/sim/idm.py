@@ -91,7 +91,7 @@ class IdmTraffic(struct.PyTreeNode):
     period = 1
 
     @classmethod
-    def among_logged(cls, pool: Pool) -> "IdmTraffic":
+    def among_logged(cls, pool: Pool) -> IdmTraffic:
         return cls(pool.cars, pool.car_rows, pool.log)
 
     def init(self, roads: Roads, episode: Episode, key: Array) -> _Fleet:

@@ -53,15 +53,15 @@ class Legs(NamedTuple):
     shift_y: Array
 
     @classmethod
-    def idle(cls, agents: Agents, count: int, period: int) -> "Legs":
+    def idle(cls, agents: Agents, count: int, period: int) -> Legs:
         slots, no_shift = jnp.arange(count), jnp.zeros_like(agents.x)
         path = agents.take(jnp.tile(slots, (period, 1)))
         return cls(slots, slots < 0, path, jnp.array(0), no_shift, no_shift)
 
-    def begin(self, agents: Array, active: Array, path: Agents) -> "Legs":
+    def begin(self, agents: Array, active: Array, path: Agents) -> Legs:
         return self._replace(agents=agents, active=active, path=path, elapsed=0)
 
-    def follow(self, log: Log | None, inputs: TrafficInput, key: Array) -> tuple["Legs", World]:
+    def follow(self, log: Log | None, inputs: TrafficInput, key: Array) -> tuple[Legs, World]:
         world = background(log, inputs, key)
         # An agent that is let go replays its log from where it was left, without a jump.
         agents = world.agents._replace(

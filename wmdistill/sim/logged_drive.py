@@ -28,14 +28,14 @@ class LoggedDrive(NamedTuple):
     end: Array
 
     @classmethod
-    def of(cls, log: Log, scene: Array, agent: Array, step: Array) -> "LoggedDrive":
+    def of(cls, log: Log, scene: Array, agent: Array, step: Array) -> LoggedDrive:
         end = log.run_end(scene, agent, step)
         first = jnp.argmax(log.run_end(scene, agent, jnp.arange(STEPS)) == end)
         states = log.state(scene, agent, jnp.clip(jnp.arange(STEPS), first, end))
         return cls.along(states, step, end)
 
     @classmethod
-    def along(cls, states: Agents, step: Array, end: Array) -> "LoggedDrive":
+    def along(cls, states: Agents, step: Array, end: Array) -> LoggedDrive:
         forward = jnp.diff(states.x) * states.cos[1:] + jnp.diff(states.y) * states.sin[1:]
         stations = jax.lax.cummax(jnp.cumsum(jnp.append(0.0, forward)))
         return cls(states, stations - stations[step], step, end)

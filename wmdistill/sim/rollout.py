@@ -29,7 +29,7 @@ class Transition(NamedTuple):
 
 
 # (memory, transition) -> (memory, what to keep), for one car.
-Recorder = Callable[[Any, Transition], tuple[Any, Any]]
+type Recorder = Callable[[Any, Transition], tuple[Any, Any]]
 
 
 def start_episode(pool: Pool, cars: Array, step: Array, scene: Array | None = None) -> Episode:

@@ -72,7 +72,7 @@ class Actuators(NamedTuple):
     output: Array
 
     @classmethod
-    def draw(cls, noise: VehicleNoise, car: Agents, key: Array, extreme: bool) -> "Actuators":
+    def draw(cls, noise: VehicleNoise, car: Agents, key: Array, extreme: bool) -> Actuators:
         """An `extreme` one has the longest delay and lag, and gains and bias at either limit."""
         longest = round(noise.delay / DT)
         shares = jax.random.uniform(key, (5,))
@@ -88,7 +88,7 @@ class Actuators(NamedTuple):
             output=doing,
         )
 
-    def apply(self, command: Action, speed: Array) -> tuple["Actuators", Action]:
+    def apply(self, command: Action, speed: Array) -> tuple[Actuators, Action]:
         queue = jnp.concatenate([jnp.stack(command)[None], self.queue[:-1]])
         output = self.output + self.response * (self.gain * queue[self.delay] - self.output)
         drift = self.lateral_bias / jnp.maximum(speed, 5.0) ** 2

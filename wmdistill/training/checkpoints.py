@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,8 +21,6 @@ from wmdistill.training.workdir import Workdir
 FORMAT_VERSION = 1
 _ABOUT, _TUNING = "about.json", "tuning.json"
 _LOST_PROGRESS = 0.5  # Its weight beside failures, of which a timid policy has few.
-
-Value = TypeVar("Value")
 
 
 class Checkpoints(NamedTuple):
@@ -136,7 +134,7 @@ class Checkpoints(NamedTuple):
             raise DamageError(f"{path} is damaged: its checksum does not match")
         return tree
 
-    def _first_sound(self, steps: list[int], read: Callable[[int], Value]) -> Value | None:
+    def _first_sound[Value](self, steps: list[int], read: Callable[[int], Value]) -> Value | None:
         for step in steps:
             found, fault = None, None
             try:

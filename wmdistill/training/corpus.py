@@ -18,7 +18,7 @@ from wmdistill.training.experiment import DataConfig
 from wmdistill.training.feed import Source, hold_out
 
 # Scenes, positions, the size of a pool and the number of workers, to pools that can be scored on.
-Loader = Callable[..., Iterator[Any]]
+type Loader = Callable[..., Iterator[Any]]
 
 
 class Corpus:

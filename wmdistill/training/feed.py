@@ -24,7 +24,7 @@ from wmdistill.training.samples import TrainingPool, TrainingScene, sharded_pool
 _TUNING_RUNS = 8
 _REDEALS = 16  # For a shard in which nobody drives.
 
-Shard = list[list[TrainingScene]]  # From each source.
+type Shard = list[list[TrainingScene]]  # From each source.
 
 
 class Source(NamedTuple):

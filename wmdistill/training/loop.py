@@ -27,7 +27,7 @@ from wmdistill.training.workdir import Workdir
 _LOGS_PER_STAGE = 200
 _STRETCH = 1.0  # s
 
-Tuner = Callable[[Model], dict[str, Any]]  # A checkpoint's figures on the tuning scenes.
+type Tuner = Callable[[Model], dict[str, Any]]  # A checkpoint's figures on the tuning scenes.
 
 
 class Stage(NamedTuple):

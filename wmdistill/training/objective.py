@@ -15,7 +15,7 @@ from wmdistill.sim.observation import mirror
 from wmdistill.training.samples import TrainingPool
 
 # Each is a (total, count) pair, so that any number of them add up to a mean.
-Metrics = dict[str, tuple[Array, Array]]
+type Metrics = dict[str, tuple[Array, Array]]
 
 TRAINING_ONLY = "training_only"  # Among the parameters, what no export is to have.
 

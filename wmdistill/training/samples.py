@@ -67,7 +67,7 @@ class Samples(NamedTuple):
     @classmethod
     def of(
         cls, tables: list[np.ndarray], groups: np.ndarray, weights: np.ndarray, shards: int
-    ) -> "Samples":
+    ) -> Samples:
         sizes = [len(table) for table in tables]
         count = np.bincount(groups, sizes, shards * len(weights)).astype(np.int32)
         first, count = ragged.starts(count).reshape(shards, -1), count.reshape(shards, -1)
@@ -75,7 +75,7 @@ class Samples(NamedTuple):
         share /= np.maximum(share.sum(axis=1, keepdims=True), 1e-30)
         return cls(ragged.concatenate(tables), first, count, share)
 
-    def of_shard(self, shard: Array) -> "Samples":
+    def of_shard(self, shard: Array) -> Samples:
         return Samples(self.rows, *(table[shard][None] for table in self[1:]))
 
     def draw(self, key: Array) -> Array:
@@ -93,7 +93,7 @@ class TrainingPool(NamedTuple):
     car_steps: Samples  # (car, step), for cloning
     rollout_starts: Samples  # (car, step), for distillation
 
-    def for_entry(self, entry: Array, batch_size: int) -> "TrainingPool":
+    def for_entry(self, entry: Array, batch_size: int) -> TrainingPool:
         """With only the shard that feeds this entry of the batch."""
         if (shards := len(self.car_steps.first)) == 1:
             return self
@@ -104,7 +104,7 @@ class TrainingPool(NamedTuple):
         """The arrays whose lengths depend on the scenes."""
         return *self[:2], *(samples.rows for samples in self[2:])
 
-    def grown(self, arrays: tuple[Any, ...]) -> "TrainingPool":
+    def grown(self, arrays: tuple[Any, ...]) -> TrainingPool:
         tables = (old._replace(rows=rows) for old, rows in zip(self[2:], arrays[2:], strict=True))
         return TrainingPool(arrays[0], arrays[1], *tables)
 

@@ -49,7 +49,7 @@ def is_shard(path: Path) -> bool:
     with path.open("rb") as file:
         try:
             return _is_header(_decompressed(file).read(_HEADER.size))
-        except (EOFError, gzip.BadGzipFile, zlib.error):
+        except EOFError, gzip.BadGzipFile, zlib.error:
             return False
 
 

@@ -32,7 +32,7 @@ def read_record(record: Record, notes: list[str]) -> Scene:
             return example_scene(Example.FromString(record.payload), notes)
         scene = _scene(Scenario.FromString(record.payload))
         check_scene(scene)
-    except (DecodeError, UnicodeDecodeError):
+    except DecodeError, UnicodeDecodeError:
         raise InputError(f"{record.place} is neither a WOMD Scenario nor a tf.Example") from None
     except InputError as error:
         raise InputError(f"{record.place}: {error}") from None

@@ -17,7 +17,7 @@ class Boxes(NamedTuple):
     width: Array
 
     @classmethod
-    def of(cls, poses: Array, size: Array) -> "Boxes":
+    def of(cls, poses: Array, size: Array) -> Boxes:
         """NumPy or JAX."""
         x, y, _, heading = poses[..., FUTURE]
         namespace = poses.__array_namespace__()

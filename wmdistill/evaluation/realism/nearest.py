@@ -40,7 +40,7 @@ class Segments(NamedTuple):
     line: np.ndarray  # [M], which polyline
 
     @classmethod
-    def of(cls, lines: list[np.ndarray]) -> "Segments":
+    def of(cls, lines: list[np.ndarray]) -> Segments:
         points = np.concatenate(lines).T
         line = np.repeat(np.arange(len(lines)), [len(own) for own in lines])
         inner = line[1:] == line[:-1]

@@ -53,7 +53,7 @@ class Vehicle(NamedTuple):
         station, left, _ = self.locate(self.around)
         return not ((station > 0) & (station < distance) & (np.abs(left) < 2)).any()
 
-    def sees(self, other: "Vehicle") -> tuple[float, float, float]:
+    def sees(self, other: Vehicle) -> tuple[float, float, float]:
         """The gap between bumpers, the offset to the left, and the cosine between headings."""
         (station,), (left,), (heading,) = self.locate(other.poses[:1])
         return station - (self.length + other.length) / 2, left, np.cos(other.poses[0, 2] - heading)

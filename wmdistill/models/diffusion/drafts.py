@@ -26,14 +26,14 @@ class Draft(NamedTuple):
     modes: Agents | None = None  # [80, N, M]: the predictor's paths, the likeliest first
 
     @classmethod
-    def in_log(cls, pool: Pool, scene: Array, rows: Array, situation: Situation) -> "Draft":
+    def in_log(cls, pool: Pool, scene: Array, rows: Array, situation: Situation) -> Draft:
         """With agents that coast."""
         logged = logged_worlds(pool, scene, PRESENT + 1 + jnp.arange(HORIZON))
         others, start = without(logged, rows, situation.start.valid).agents, situation.start
         controls = jnp.zeros((ACTIONS, len(rows), 2))
         return cls(situation.path(controls), controls, start, rows, others, pool.roads, scene)
 
-    def driven(self, situation: Situation, controls: Array) -> "Draft":
+    def driven(self, situation: Situation, controls: Array) -> Draft:
         return self._replace(agents=situation.path(controls), controls=controls)
 
     def neighbours(self) -> tuple[Agents, Array]:

@@ -10,9 +10,9 @@ import numpy as np
 from wmdistill.scene.agents import Array
 
 Schedule = Literal["log", "cosine"]
-Denoiser = Callable[[Array, Array], Array]  # A noisy sample and its ᾱ, to the clean one.
+type Denoiser = Callable[[Array, Array], Array]  # A noisy sample and its ᾱ, to the clean one.
 # Improves a noisy sample, given the denoiser at its level.
-Guide = Callable[[Array, Callable[[Array], Array]], Array]
+type Guide = Callable[[Array, Callable[[Array], Array]], Array]
 
 _LOG_OFFSET = 10**-2.5
 
@@ -37,7 +37,7 @@ class Sampler(NamedTuple):
     stochastic: bool  # DDPM, or else DDIM.
 
     @classmethod
-    def of(cls, schedule: Schedule, levels: int, steps: int, stochastic: bool) -> "Sampler":
+    def of(cls, schedule: Schedule, levels: int, steps: int, stochastic: bool) -> Sampler:
         """It visits `steps` levels, evenly spaced from the last to the first."""
         visited = np.linspace(levels, 1, min(steps, levels)).round().astype(int)
         return cls(signal_shares(schedule, levels)[visited], stochastic)

@@ -26,7 +26,7 @@ class Situation(NamedTuple):
     @classmethod
     def in_log(
         cls, pool: Pool, scene: Array, step: Array, chosen: Array, pieces: int | None = None
-    ) -> "Situation":
+    ) -> Situation:
         """The agents `chosen` [N], among all the others as they were logged."""
         start = pool.log.state(scene, chosen, step)
         start = observation.masked(start, start.valid)
@@ -35,12 +35,12 @@ class Situation(NamedTuple):
         return cls(street, start, without(logged_worlds(pool, scene, steps), chosen, start.valid))
 
     @classmethod
-    def unscripted(cls, street: Street, start: Agents, signals: Array, legs: int) -> "Situation":
+    def unscripted(cls, street: Street, start: Agents, signals: Array, legs: int) -> Situation:
         """Nobody else is there, and signals hold their state."""
         nobody = jax.tree.map(lambda field: jnp.zeros((legs, 0), field.dtype), start)
         return cls(street, start, World(nobody, jnp.tile(signals, (legs, 1))))
 
-    def mirrored(self, sign: Array) -> "Situation":
+    def mirrored(self, sign: Array) -> Situation:
         return Situation(self.street.mirrored(sign), *observation.mirror(self[1:], sign))
 
     def path(self, controls: Array) -> Agents:

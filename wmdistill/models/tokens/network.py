@@ -56,7 +56,7 @@ class Memory(NamedTuple):
     offers: Array  # [layers, 2, look_back, N, heads × d]
 
     @classmethod
-    def empty(cls, config: TokenNetworkConfig, like: Agents) -> "Memory":
+    def empty(cls, config: TokenNetworkConfig, like: Agents) -> Memory:
         shape = config.look_back, like.x.shape[-1]
         inner = config.heads * config.head_width
         return cls(

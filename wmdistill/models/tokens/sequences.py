@@ -40,7 +40,7 @@ class Clip(NamedTuple):
         agents: int,
         tokens: int,
         pieces: int,
-    ) -> "Clip":
+    ) -> Clip:
         """Around the agent `focus`."""
         now = pool.log.world(scene, step).agents
         chosen = neighbourhood(now, focus, agents)
@@ -53,7 +53,7 @@ class Clip(NamedTuple):
         future = states.take(slice(_PAST + 1, None))
         return cls(street, states.take(slice(_PAST + 1)), future, signals)
 
-    def mirrored(self, sign: Array) -> "Clip":
+    def mirrored(self, sign: Array) -> Clip:
         history, future, aims = observation.mirror((self.history, self.future, self.aims), sign)
         return Clip(self.street.mirrored(sign), history, future, self.signals, aims)
 
