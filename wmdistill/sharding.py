@@ -16,8 +16,6 @@ from wmdistill.settings import bounded
 DATA, FSDP = "data", "fsdp"
 BATCH = (DATA, FSDP)
 _WIDER = 32
-# Left to it, YNNPACK also takes reductions and the arithmetic before them, and short ones crawl.
-_DOTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # For a program that runs for less time than the CPU compiler would spend on polishing it.
 _QUICK_COMPILE = {"xla_backend_optimization_level": 0}
 
@@ -119,10 +117,8 @@ def one_each(trees: Mapping[int, Any], mesh: Mesh) -> Any:
     return jax.tree.map(join, *trees.values())
 
 
-def compiler_options(brief: bool, short_reductions: bool = False) -> dict[str, Any] | None:
-    if not on_cpu():
-        return None
-    return _QUICK_COMPILE if brief else _DOTS_ONLY if short_reductions else None
+def compiler_options(brief: bool) -> dict[str, Any] | None:
+    return _QUICK_COMPILE if brief and on_cpu() else None
 
 
 def map_batch(

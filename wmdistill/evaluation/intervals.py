@@ -37,7 +37,7 @@ def ratios(scenes: ArrayLike, terms: Mapping[Any, tuple[Any, Any]]) -> dict[Any,
     return {**figures, "intervals": intervals}
 
 
-def estimates(scenes: ArrayLike, values: Mapping[Any, ArrayLike]) -> dict[Any, Any]:
+def estimates(scenes: ArrayLike, values: Mapping[Any, Any]) -> dict[Any, Any]:
     """The same for plain means, which leave NaN out."""
     return ratios(scenes, {n: (np.nan_to_num(own), ~np.isnan(own)) for n, own in values.items()})
 

@@ -27,7 +27,7 @@ class Extents(NamedTuple):
 
     @classmethod
     def covering(cls, several: Sequence[Extents]) -> Extents:
-        return cls(*(np.max(values, axis=0) for values in zip(*several, strict=True)))
+        return cls(*(np.array(values).max(axis=0) for values in zip(*several, strict=True)))
 
 
 class Capacity:

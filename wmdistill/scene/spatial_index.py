@@ -48,7 +48,7 @@ def _build(points: np.ndarray, reach: float, nearest: int | None) -> SceneGrid:
     slack = 0.71 * cell_size  # From a cell's centre to its corner.
     radius = np.full(shape.prod(), reach + slack, np.float32)
     if nearest:
-        centres = corner + (np.indices(shape).reshape(2, -1).T + 0.5) * cell_size
+        centres = corner + (np.indices(shape.tolist()).reshape(2, -1).T + 0.5) * cell_size
         tree = KDTree(points, balanced_tree=False)
         furthest = tree.query(centres, k=[nearest], distance_upper_bound=reach - slack)[0][:, 0]
         # Moving by `slack` brings a point that much nearer, and the count-th that much further.

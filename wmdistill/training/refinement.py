@@ -115,7 +115,7 @@ def refine(
 
 def _intrusion(gaps: Array, valid: Array, margin: float) -> Array:
     """For gaps [N, PLAN_STEPS]: at each step, the squared share of the margin that is gone."""
-    # Unrolled, this is vectorised on a CPU, and as a reduction it is not.
+    # On a CPU, this is faster unrolled than as a reduction.
     nearest = functools.reduce(jnp.minimum, jnp.where(valid, gaps, margin))
     return (_URGENCY * jnp.clip(1 - nearest / margin, 0, 3) ** 2).sum()
 

@@ -69,8 +69,8 @@ class Samples(NamedTuple):
         cls, tables: list[np.ndarray], groups: np.ndarray, weights: np.ndarray, shards: int
     ) -> Samples:
         sizes = [len(table) for table in tables]
-        count = np.bincount(groups, sizes, shards * len(weights)).astype(np.int32)
-        first, count = ragged.starts(count).reshape(shards, -1), count.reshape(shards, -1)
+        flat = np.bincount(groups, sizes, shards * len(weights)).astype(np.int32)
+        first, count = ragged.starts(flat).reshape(shards, -1), flat.reshape(shards, -1)
         share = (weights * (count > 0)).astype(np.float32)
         share /= np.maximum(share.sum(axis=1, keepdims=True), 1e-30)
         return cls(ragged.concatenate(tables), first, count, share)

@@ -5,6 +5,7 @@ Every collective is written out here. A round has none while it collects.
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -58,12 +59,12 @@ class Learner:
     frozen: tuple[str, ...] = ()  # Parameters under any of these names stay as they are.
     example_size: int = 1  # The states in one example.
 
-    def initial_state(self, make_params: jax.tree_util.Partial) -> TrainState:
-        """No device ever holds more of it than its share."""
+    def initial_state(self, make_params: Callable[[], Any]) -> TrainState:
+        """No device ever holds more of it than its share. `make_params` is a pytree."""
         state: TrainState = _compiled_start(self)(sharding.replicate(make_params, self.mesh))
         return state
 
-    def blank_state(self, make_params: jax.tree_util.Partial) -> TrainState:
+    def blank_state(self, make_params: Callable[[], Any]) -> TrainState:
         """Shapes, types and shardings alone."""
         shapes = jax.eval_shape(self._start, make_params)
         return jax.tree.map(
@@ -100,7 +101,7 @@ class Learner:
     def _shardings(self, state: TrainState) -> Any:
         return sharding.on_mesh(sharding.fsdp_specs(state, self.machine), self.mesh)
 
-    def _start(self, make_params: jax.tree_util.Partial) -> TrainState:
+    def _start(self, make_params: Callable[[], Any]) -> TrainState:
         params = make_params()
         state = TrainState(jnp.zeros((), jnp.int32), params, self._adamw.init(params))
         placed: TrainState = jax.lax.with_sharding_constraint(state, self._shardings(state))
@@ -221,5 +222,5 @@ def _compiled_start(learner: Learner) -> Any:
 @functools.cache
 def _compiled_round(learner: Learner) -> Any:
     brief = learner.config.steps * learner.config.batch_size * learner.example_size < _FEW_STATES
-    options = sharding.compiler_options(brief, short_reductions=learner.example_size == 1)
+    options = sharding.compiler_options(brief)
     return jax.jit(learner._round, donate_argnums=0, compiler_options=options)
