@@ -1,6 +1,7 @@
 """What several commands share."""
 
 import contextlib
+import gc
 import os
 import re
 import warnings
@@ -31,6 +32,7 @@ def start_jax(given: flags.FlagValues) -> None:
     """Joins the other processes, if the flags name any, and sets up the devices and the cache."""
     if "coordinator" in given:
         _join(given.coordinator, given.processes, given.process, given.distributed)
+    gc.set_threshold(50_000)  # Tracing makes many objects and little garbage.
     _use_all_cores()
     _cache_compilations()
 

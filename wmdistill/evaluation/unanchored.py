@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from wmdistill import sharding
-from wmdistill.data.indexing import padded_pools
+from wmdistill.data.indexing import POOL_SCENES, padded_pools
 from wmdistill.errors import InputError
 from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.scene import ragged
@@ -40,10 +40,12 @@ def stages(
     index = functools.partial(_indexed_past, routes=isinstance(traffic, str) and traffic == "idm")
     wholes = (scenes[at] for at in positions.tolist())
     traffic = traffic if isinstance(traffic, str) else sharding.replicate(traffic, mesh)
+    # Each width compiles, which takes longer than rule-based traffic does on one pool of scenes.
+    per_doubling = 1 if isinstance(traffic, str) and len(positions) <= POOL_SCENES else 2
     for indexed, joined, _ in padded_pools(scenes, positions, index=index):
         pool = sharding.replicate(joined, mesh)
         for row, own in enumerate(indexed):
-            narrow = _narrowed(pool, len(own.track_ids) + spare)
+            narrow = _narrowed(pool, ragged.bucket(len(own.track_ids) + spare, per_doubling))
             yield Stage(next(wholes), narrow, row, _traffic_in(traffic, narrow))
 
 
@@ -70,9 +72,9 @@ def _indexed_past(scene: Scene, routes: bool) -> IndexedScene:
     return index_scene(past, np.flatnonzero((past.tracks.kind == AgentKind.VEHICLE) & routes))
 
 
-def _narrowed(pool: Pool, agents: int) -> Pool:
-    """A small scene need not pay for the largest one's places. Few widths mean few compilations."""
-    width = max(ragged.bucket(agents, per_doubling=2), MIN_AGENT_SLOTS)
+def _narrowed(pool: Pool, places: int) -> Pool:
+    """A small scene need not pay for the largest one's places."""
+    width = max(places, MIN_AGENT_SLOTS)
 
     def narrow(rows: ragged.Rows) -> ragged.Rows:
         return rows.replace(width=min(width, rows.width))
