@@ -16,6 +16,7 @@ def define(given: flags.FlagValues) -> None:
     flags.DEFINE_string("data", None, "A prepared data set; without one, generated scenes.", given)
     flags.DEFINE_string("experiment", "womd_small", "Whose networks and batch sizes.", given)
     flags.DEFINE_float("seconds", 5.0, "The least time that each figure takes.", 0, 3600, given)
+    flags.DEFINE_bool("training_only", False, "Leaves driving and sampling out.", given)
     require(given, "output")
 
 
@@ -28,7 +29,7 @@ def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
     files.require_writable(given.output, directory=False)
     config = settings.override(load_experiment(given.experiment), overrides)
     settings.check(config)
-    figures = measure_speeds(config, open_data(given.data), given.seconds)
+    figures = measure_speeds(config, open_data(given.data), given.seconds, given.training_only)
     files.write_json(given.output, figures)
     for name, value in figures.items():
         print(f"{name:30}{value:,}" if not isinstance(value, str) else f"{name:30}{value}")

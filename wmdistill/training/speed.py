@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -126,7 +126,9 @@ class _Bench:
         )
 
 
-def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, Any]:
+def measure_speeds(
+    config: Experiment, data: Data, seconds: float, training_only: bool = False
+) -> dict[str, Any]:
     """Of the experiment's own job."""
     bench = _Bench(config, data, seconds)
     speeds = {
@@ -134,28 +136,30 @@ def measure_speeds(config: Experiment, data: Data, seconds: float) -> dict[str, 
         "tokens": _token_speeds,
         "diffusion": _diffusion_speeds,
     }
+    parts = speeds[config.job](bench)  # Those of training, and then the rest.
     return {
         "matmul_gflops": round(bench.matmul("float32") / 1e9),
-        **speeds[config.job](bench),
+        **next(parts),
+        **({} if training_only else next(parts)),
         "index_scenes_per_s": round(bench.indexing, 1),
         "scenes": len(bench.scenes),
         "devices": f"{bench.mesh.size} x {jax.devices()[0].device_kind}",
     }
 
 
-def _token_speeds(bench: _Bench) -> dict[str, float]:
+def _token_speeds(bench: _Bench) -> Iterator[dict[str, float]]:
     config, logs = bench.config.tokens, (scene.tracks for scene in bench.few)
     vocabulary = build_vocabulary(logs, config.network.tokens, config.disk_radius, 0)
     cloning = cloning_stage(config, vocabulary, 0)
     model = TokenModel(bench.first_params(cloning), config.network)
-    return {
+    yield {
         **bench.training("clone", "tokens", cloning),
         **bench.training("fine_tune", "tokens", fine_tuning_stage(config, model, 0)),
-        "simulate_steps_per_s": bench.simulating(model),
     }
+    yield {"simulate_steps_per_s": bench.simulating(model)}
 
 
-def _diffusion_speeds(bench: _Bench) -> dict[str, float]:
+def _diffusion_speeds(bench: _Bench) -> Iterator[dict[str, float]]:
     """A sample is 8 s of 32 agents, from a scene in memory to a scene in memory."""
     config, logs = bench.config.diffusion, (scene.tracks for scene in bench.few)
     stage = diffusion_stage(config, cluster_anchors(logs, config.network.modes, 0), 0)
@@ -165,15 +169,15 @@ def _diffusion_speeds(bench: _Bench) -> dict[str, float]:
     def milliseconds(*costs: Cost) -> int:
         return round(1e9 / bench.rate(1e6, lambda: [*generate_scenes(model, [busiest], costs)]))
 
-    return {
-        **bench.training("fit", "agent_seconds", stage),
+    yield bench.training("fit", "agent_seconds", stage)
+    yield {
         "simulate_steps_per_s": bench.simulating(model),
         "sample_ms": milliseconds(),
         "guided_sample_ms": milliseconds(Goal(mode=1), Collision(), OnRoad()),
     }
 
 
-def _distillation_speeds(bench: _Bench) -> dict[str, float]:
+def _distillation_speeds(bench: _Bench) -> Iterator[dict[str, float]]:
     config, mesh, key = bench.config, bench.mesh, jax.random.key(0)
     pool = sharding.replicate(bench.whole.pool, mesh)
     if not len(cars := find_episodes([s.indexed for s in bench.scenes]).car):
@@ -193,20 +197,22 @@ def _distillation_speeds(bench: _Bench) -> dict[str, float]:
         variant = dataclasses.replace(config, distillation=settings, baselines="cloned")
         return policy_stages(variant, teacher, teacher, 0)
 
+    yield {
+        **bench.training("distill", "steps", stages("log")[-1]),
+        **bench.training("distill_world", "steps", stages("world_model")[-1]),
+        **bench.training("clone", "examples", stages("log")[0]),
+        **bench.training("fit", "examples", world_stage(config, 0)),
+    }
     coasting = zip(bench.few, simulate_rollouts(bench.few, "constant"), strict=True)
     scorable = [
         (scene, rollouts, 2025, scene.tracks.id[is_episode(scene.tracks)][:_EVALUATED])
         for scene, (_, rollouts) in coasting
         if is_episode(scene.tracks).any() and FeatureKind.ROAD_EDGE in scene.road_map.kind
     ]
-    return {
+    yield {
         "sim_steps_per_s": driving(_Onlooker(), LogReplay(pool.log)),
         "evaluate_steps_per_s": driving(student, LogReplay(pool.log)),
         "evaluate_idm_steps_per_s": driving(student, IdmTraffic.among_logged(pool)),
-        **bench.training("distill", "steps", stages("log")[-1]),
-        **bench.training("distill_world", "steps", stages("world_model")[-1]),
-        **bench.training("clone", "examples", stages("log")[0]),
-        **bench.training("fit", "examples", world_stage(config, 0)),
         "simulate_steps_per_s": bench.simulating(teacher),
         "score_scenes_per_s": bench.rate(
             len(scorable), lambda: [score_scene(*j) for j in scorable]
