@@ -145,7 +145,7 @@ def evaluate(
             report_evaluation(output, summaries, results, conditions, films)
         return metrics
 
-    return run_trials(courses(scenes), trials, digest)
+    return run_trials(courses(scenes, for_idm=mode == "idm"), trials, digest)
 
 
 def evaluate_lanes(policy: PathLike | Policy, output: PathLike | None = None) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from wmdistill.evaluation.summary import Result, summarise
 from wmdistill.models.exports import KINDS, kind_of, load_export
 from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.models.world_model import WorldModel
-from wmdistill.scene.episodes import MIN_TRAVEL
-from wmdistill.scene.pool import IndexedScene, Pool
+from wmdistill.scene.episodes import MIN_TRAVEL, is_episode
+from wmdistill.scene.pool import IndexedScene, Pool, index_scene, moving_vehicles
 from wmdistill.scene.scene import PRESENT, Scene
 from wmdistill.sim import vehicle
 from wmdistill.sim.anchors import ANCHOR_STEPS
@@ -112,11 +112,17 @@ def courses(
     positions: np.ndarray | None = None,
     pool_scenes: int = POOL_SCENES,
     workers: int = 0,
+    for_idm: bool = True,
 ) -> Iterator[Course]:
-    """This process's share of the scenes, a pool at a time."""
+    """This process's share of the scenes, a pool at a time. Only IDM needs everyone's route."""
     own = cluster.own_share(np.arange(len(scenes)) if positions is None else positions)
-    pools = padded_pools(scenes, own, pool_scenes, workers=workers)
+    pools = padded_pools(scenes, own, pool_scenes, index_scene if for_idm else _episodes, workers)
     return itertools.starmap(functools.partial(Course, mesh=sharding.local_mesh()), pools)
+
+
+def _episodes(scene: Scene) -> IndexedScene:
+    cars = moving_vehicles(scene)
+    return index_scene(scene, cars[is_episode(scene.tracks)[cars]])
 
 
 def join_results(results: Sequence[Result]) -> Result:

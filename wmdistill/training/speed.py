@@ -45,7 +45,7 @@ from wmdistill.training.loop import Stage
 from wmdistill.training.samples import training_pool, training_scene
 from wmdistill.training.token_job import cloning_stage, fine_tuning_stage
 
-_CPU_MATRIX, _MATRIX = 2048, 8192
+_CPU_MATRICES, _MATRICES = (512, 1024, 2048), (4096, 8192)
 _SCENES = 512
 _REALISM_SCENES, _EVALUATED = 4, 4
 _EPISODES_PER_DEVICE = 256
@@ -93,8 +93,12 @@ class _Bench:
         return jax.device_get(learner.initial_state(stage.make_params).params)
 
     def _matmul(self, dtype: str) -> int:
-        """Operations a second."""
-        size, mesh = _CPU_MATRIX if sharding.on_cpu() else _MATRIX, self.mesh
+        """Operations a second, at the best size: a CPU's cache can favour a smaller one."""
+        sizes = _CPU_MATRICES if sharding.on_cpu() else _MATRICES
+        return max(self._product(size, dtype) for size in sizes)
+
+    def _product(self, size: int, dtype: str) -> int:
+        mesh = self.mesh
         square = np.random.default_rng(0).random((size, size), np.float32).astype(jnp.dtype(dtype))
         rows = jax.device_put(np.tile(square, (mesh.size, 1)), sharding.batched(mesh))
         multiply = sharding.map_batch(lambda right, left: left @ right, mesh, shared=1)
