@@ -2,7 +2,8 @@
 
 wmdistill train --experiment=demo --workdir=runs/demo
 
-On 2 CPU cores: about 4 minutes. The clone fails 2.5% of drives, and the student 0.3%.
+On 2 CPU cores: about 5 minutes. With seeds 0, 1 and 2, the clone fails 1.9%, 1.1% and 2.5% of
+drives, and the student 2.5%, 0.8% and 0.5%: these scenes are too easy for one run to rank them.
 """
 
 from dataclasses import replace
