@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 
 from wmdistill.scene import geometry, polylines, ragged
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import Agents, Array, materialised
 from wmdistill.scene.scene import FeatureKind, RoadMap
 from wmdistill.scene.spatial_index import SceneGrid, SpatialIndex, grid_within
 
@@ -43,6 +43,7 @@ class RoadEdges(struct.PyTreeNode):
     def crossed_by(self, scene: Array, box: Agents) -> Array:
         """Whether one box touches an edge on its own level."""
         items, listed = self.index.candidates(scene, box.x, box.y)
-        points = jnp.moveaxis(self.runs[items], 1, 0)
+        box, runs = materialised((box, self.runs[materialised(items)]))
+        points = jnp.moveaxis(runs, 1, 0)
         touches = geometry.box_touches_edge(box, points[..., :-1], points[..., 1:])
         return (touches & listed[:, None]).any()

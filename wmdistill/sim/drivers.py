@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from wmdistill.scene.agents import Agents, Array, with_rates
+from wmdistill.scene.agents import Agents, Array, materialised, with_rates
 from wmdistill.scene.log import Log
 from wmdistill.scene.pool import Roads
 from wmdistill.scene.scene import DT
@@ -50,7 +50,7 @@ def on_ground(roads: Roads, scene: Array, start: Agents, path: Agents) -> Agents
 
 
 def drive(seat: Seat, action: Action) -> Agents:
-    return follow_ground(seat.roads, seat.scene, vehicle.advance(seat.car, action))
+    return follow_ground(seat.roads, seat.scene, materialised(vehicle.advance(seat.car, action)))
 
 
 class PolicyDriver(struct.PyTreeNode):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import Agents, Array, materialised
 from wmdistill.scene.log import World
 from wmdistill.scene.map_layers import EDGES, LANES, MARKINGS, Pieces
 from wmdistill.scene.pool import Pool, Roads, StopLines, pool_around
@@ -80,14 +80,15 @@ class Observation(NamedTuple):
 def observe(
     roads: Roads, scene: Array, world: World, agent: Array, route: Route | None = None
 ) -> Observation:
-    ego = world.agents.take(agent)
-    return Observation(
+    ego = materialised(world.agents.take(agent))
+    observation = Observation(
         ego=geometry.agents_to_local(ego, ego),
         agents=_nearby_agents(world.agents, agent, ego),
         pieces=_nearby_pieces(roads, scene, ego),
         signals=facing_signals(*roads.stop_lines(scene), world.signals, ego),
         route=None if route is None else _route_ahead(route, world.signals, ego),
     )
+    return materialised(observation)
 
 
 def observe_scene(scene: Scene, track_id: int, step: int = PRESENT) -> Observation:
@@ -127,7 +128,7 @@ def rank_agents(agents: Agents, own: Array, ego: Agents) -> tuple[Array, Array]:
 
 def _nearby_agents(agents: Agents, own: Array, ego: Agents) -> Agents:
     score, chosen = rank_agents(agents, own, ego)
-    local = geometry.agents_to_local(ego, agents.take(chosen))
+    local = geometry.agents_to_local(ego, materialised(agents.take(chosen)))
     return masked(local, (score > -jnp.inf) & on_level(local))
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import Agents, Array, materialised
 from wmdistill.scene.log import World
 from wmdistill.scene.pool import Pool, Roads
 from wmdistill.scene.routes import Route
@@ -128,6 +128,7 @@ def _run(
         driver_carry, moved = jax.vmap(lambda own, s, k: driver.step(own, seat(*s), k))(
             driver_carry, seats, keys[1:]
         )
+        moved = materialised(moved)
         replan = elapsed % traffic.period == 0
         inputs = TrafficInput(roads, episode.scene, step, world, driven, replan)
         traffic_carry, after = traffic.step(traffic_carry, inputs, keys[0])

@@ -9,7 +9,7 @@ from flax import struct
 
 from wmdistill.models.planner import Example, Planner, example_loss, output_units, unflatten
 from wmdistill.nn.encoder import NetworkConfig
-from wmdistill.scene.agents import Array
+from wmdistill.scene.agents import Array, materialised
 from wmdistill.settings import bounded
 from wmdistill.sim.observation import mirror
 from wmdistill.training.samples import TrainingPool
@@ -52,7 +52,7 @@ class PlannerObjective(struct.PyTreeNode):
         config = self.loss_config
         side_key, outlier_key, network_key = jax.random.split(key, 3)
         side, spoil = jax.random.uniform(side_key, (2,))
-        example = mirror(example, jnp.where(side < config.mirrored, -1.0, 1.0))
+        example = materialised(mirror(example, jnp.where(side < config.mirrored, -1.0, 1.0)))
         if config.outliers:
             units = output_units(example.observation.ego.speed)
             error = _OUTLIER_SIZE * units * jax.random.normal(outlier_key, units.shape)

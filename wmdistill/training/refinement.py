@@ -7,13 +7,14 @@ of changes, weighted by exp(-cost). With nothing near, that mean is zero and the
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import Agents, Array, materialised
 from wmdistill.scene.log import Log, World
 from wmdistill.scene.map_layers import EDGES, LANES
 from wmdistill.scene.scene import DT
@@ -30,6 +31,8 @@ _URGENCY = 0.8 ** np.arange(len(PLAN_STEPS), dtype=np.float32)
 _CENTRING = np.array([1, 1.2, 1.2, 0.3, 0, 0], np.float32)
 _SURGES = np.array([-3.5, -1.6, -0.6, 0, 0.6, 1.6], np.float32)  # m/s²
 _SWERVES = np.array([-1.3, -0.65, -0.25, 0, 0.25, 0.65, 1.3], np.float32)  # m to the left
+_ON_TIME = slice(3 * len(_SWERVES), 4 * len(_SWERVES))  # In the grid, those without a surge.
+_NOWHERE = 1e4  # m
 _AGENTS = 6
 _LANE_REACH = 1.5  # m
 _FAR_PULL = 0.12
@@ -51,7 +54,8 @@ class RefinementConfig:
 
 def futures_nearby(log: Log, seat: Seat, world: World) -> Agents:
     """[agents, PLAN_STEPS] in the car's frame: the log, shifted to where each agent now is."""
-    chosen = rank_agents(world.agents, seat.agent, seat.car)[1][:_AGENTS, None]
+    # Not cut short before it is stored, or the observation's own ranking would be done twice.
+    chosen = materialised(rank_agents(world.agents, seat.agent, seat.car)[1])[:_AGENTS, None]
     now, logged = world.agents.take(chosen), log.state(seat.scene, chosen, seat.step)
     later = log.state(seat.scene, chosen, seat.step + PLAN_STEPS)
     # Past the end of its track, an agent keeps its velocity.
@@ -69,70 +73,84 @@ def refine(
         return target
     ego, plan = observation.ego, target.plan
     reach = jnp.maximum(1.3 * ego.speed, 6.0)  # The distance in which a swerve is made.
+    # The grid is laid out flat, [PLAN_STEPS, surges × swerves]: a CPU vectorises only long rows.
+    retimed = materialised(_retimed(plan, _SURGES))
+    retimed = materialised(jax.tree.map(lambda f: f.repeat(len(_SWERVES), axis=1), retimed))
+    grid = materialised(_bent(retimed, np.tile(_SWERVES, len(_SURGES)), reach))
+    on_time = ego._replace(**Pose(*(field[:, _ON_TIME] for field in grid))._asdict())
 
-    def boxes(surge: Array, swerve: Array) -> Agents:
-        pose, speed = _changed(plan, surge, swerve, reach)
-        return ego._replace(**pose._asdict(), vx=speed * pose.cos, vy=speed * pose.sin)
+    def lengthened(box: Agents, speed: Array) -> Agents:
+        return box._replace(length=box.length + 2 * config.headway * jnp.abs(speed))
 
-    def crowding(surge: Array, swerve: Array) -> Array:
-        own, theirs = (
-            box._replace(length=box.length + 2 * config.headway * jnp.abs(box.speed))
-            for box in (boxes(surge, swerve), others)
-        )
-        return _intrusion(geometry.box_separation(own, theirs), others.valid, config.agent_margin)
-
-    def grazing(swerve: Array) -> Array:
-        edges = slice(LANES.visible, LANES.visible + EDGES.visible)
-        pieces = jax.tree.map(lambda field: field[edges, None], observation.pieces)
-        gaps = geometry.box_separation(boxes(0.0, swerve), pieces.as_boxes(ego))
-        return _intrusion(gaps, pieces.valid, config.edge_margin)
-
-    def off_centre(swerve: Array) -> Array:
-        assert observation.route is not None
-        box = boxes(0.0, swerve)
-        _, left = observation.route.coordinates(box.x, box.y)
-        # It all but levels off: a driver who is a lane away starts the change, and is not hurried.
-        aside = geometry.norm(left, 0.1)
-        near = _LANE_REACH * jnp.tanh(aside / _LANE_REACH) + _FAR_PULL * aside
-        return (_CENTRING * near).sum() * observation.route.valid
+    own = lengthened(ego._replace(**grid._asdict()), retimed.speed)
+    crowding = _intrusion(own, lengthened(others, others.speed), config.agent_margin)
+    edges = slice(LANES.visible, LANES.visible + EDGES.visible)
+    pieces = jax.tree.map(lambda field: field[edges, None], observation.pieces)
+    edge_boxes = pieces.as_boxes(ego)._replace(valid=pieces.valid)
 
     effort = ((_SURGES[:, None] / config.surge) ** 2 + (_SWERVES / config.swerve) ** 2) / 2
-    danger = config.edge_cost * jax.vmap(grazing)(_SWERVES)
-    danger += config.centre_cost * jax.vmap(off_centre)(_SWERVES)
-    danger += config.agent_cost * jax.vmap(jax.vmap(crowding, (None, 0)), (0, None))(
-        _SURGES, _SWERVES
-    )
+    danger = config.agent_cost * crowding.reshape(effort.shape)
+    danger += config.edge_cost * _intrusion(on_time, edge_boxes, config.edge_margin)
+    danger += config.centre_cost * _off_centre(on_time, observation)
     shift = jax.nn.softmax(-effort - danger, axis=None) - jax.nn.softmax(-effort, axis=None)
-    surge, swerve = (shift * _SURGES[:, None]).sum(), (shift * _SWERVES).sum()
+    surge, swerve = materialised(((shift * _SURGES[:, None]).sum(), (shift * _SWERVES).sum()))
 
-    pose, speed = _changed(plan, surge, swerve, reach)
+    retimed = jax.tree.map(lambda field: field[:, 0], _retimed(plan, surge[None]))
+    pose = _bent(retimed, swerve, reach)
     acceleration, curvature = target.action
     return Target(
-        Plan(pose.x, pose.y, jnp.arctan2(pose.sin, pose.cos), speed),
+        Plan(pose.x, pose.y, jnp.arctan2(pose.sin, pose.cos), retimed.speed),
         Action(acceleration + surge, curvature + 3 * swerve / reach**2),
     )
 
 
-def _intrusion(gaps: Array, valid: Array, margin: float) -> Array:
-    """For gaps [N, PLAN_STEPS]: at each step, the squared share of the margin that is gone."""
+def _intrusion(own: Agents, others: Agents, margin: float) -> Array:
+    """For boxes [PLAN_STEPS, C] among [N, PLAN_STEPS]: the squared shares of the margin gone."""
+    others = others._replace(x=jnp.where(others.valid, others.x, _NOWHERE))
+    own, others = materialised((own, jax.tree.map(lambda f: jnp.expand_dims(f, -1), others)))
     # On a CPU, this is faster unrolled than as a reduction.
-    nearest = functools.reduce(jnp.minimum, jnp.where(valid, gaps, margin))
-    return (_URGENCY * jnp.clip(1 - nearest / margin, 0, 3) ** 2).sum()
+    nearest = functools.reduce(jnp.minimum, geometry.box_separation(own, others))
+    return (_URGENCY[:, None] * jnp.clip(1 - materialised(nearest) / margin, 0, 3) ** 2).sum(axis=0)
 
 
-def _changed(plan: Plan, surge: Array, swerve: Array, reach: Array) -> tuple[Pose, Array]:
-    """The plan's path, driven with more acceleration, and bent sideways within `reach`."""
-    cos, sin = jnp.cos(plan.heading), jnp.sin(plan.heading)
-    x, y, cos, sin = (jnp.append(at, v) for at, v in ((0, plan.x), (0, plan.y), (1, cos), (0, sin)))
-    lengths = geometry.norm(jnp.diff(x), jnp.diff(y))
-    travel = jnp.cumsum(jnp.maximum(lengths + surge * np.diff(_TIMES**2, prepend=0) / 2, 0))
-    # How much of each leg of the path has been driven; past the last, it goes straight on.
-    legs = jnp.clip((travel[:, None] - jnp.cumsum(lengths) + lengths) / (lengths + 1e-6), 0, 1)
-    path = Pose(*(v[0] + (legs * jnp.diff(v)).sum(axis=1) for v in (x, y, cos, sin)))
-    u = jnp.minimum(travel / reach, 1)
-    beyond = jnp.maximum(travel - lengths.sum(), 0)
-    place = geometry.to_world(path, beyond, swerve * u**2 * (3 - 2 * u))
+def _off_centre(boxes: Agents, observation: Observation) -> Array:
+    assert observation.route is not None
+    _, left = observation.route.coordinates(boxes.x.ravel(), boxes.y.ravel())
+    # It all but levels off: a driver who is a lane away starts the change, and is not hurried.
+    aside = geometry.norm(left.reshape(boxes.x.shape), 0.1)
+    near = _LANE_REACH * jnp.tanh(aside / _LANE_REACH) + _FAR_PULL * aside
+    return (_CENTRING[:, None] * near).sum(axis=0) * observation.route.valid
+
+
+class _Retimed(NamedTuple):
+    path: Pose
+    travel: Array
+    speed: Array
+
+
+def _retimed(plan: Plan, surges: Array) -> _Retimed:
+    """[PLAN_STEPS, surges]: the plan's path, driven with more acceleration."""
+    poses = jnp.stack([plan.x, plan.y, jnp.cos(plan.heading), jnp.sin(plan.heading)])
+    start = np.array([[0], [0], [1], [0]], np.float32)
+    legs = materialised(jnp.diff(poses, prepend=start))
+    lengths = geometry.norm(legs[0], legs[1])
+    gained = surges * np.diff(_TIMES**2, prepend=0)[:, None] / 2
+    travel = materialised(jnp.cumsum(jnp.maximum(lengths[:, None] + gained, 0), axis=0))
+    reached, left = start[..., None], travel
+    for leg, length in zip(legs.T, lengths, strict=True):
+        reached += leg[:, None, None] * jnp.clip(left / (length + 1e-6), 0, 1)
+        left -= length
+    path = Pose(*materialised(reached))
+    x, y = geometry.to_world(path, jnp.maximum(left, 0), 0.0)  # Past the end, it goes straight on.
+    speed = plan.speed[:, None]
+    speed = jnp.maximum(speed + surges * _TIMES[:, None], jnp.minimum(speed, 0))
+    return _Retimed(path._replace(x=x, y=y), travel, speed)
+
+
+def _bent(retimed: _Retimed, swerve: Array, reach: Array) -> Pose:
+    """Moved sideways within `reach`."""
+    path, u = retimed.path, jnp.minimum(retimed.travel / reach, 1)
+    place = geometry.to_world(path, 0.0, swerve * u**2 * (3 - 2 * u))
     cos, sin = geometry.rotate(1.0, 6 * swerve * u * (1 - u) / reach, path.cos, path.sin)
     length = geometry.norm(cos, sin)
-    speed = jnp.maximum(plan.speed + surge * _TIMES, jnp.minimum(plan.speed, 0))
-    return Pose(*place, cos / length, sin / length), speed
+    return Pose(*place, cos / length, sin / length)
