@@ -87,6 +87,8 @@ def test_a_trainings_page_has_curves_and_the_clone_beside_the_student(browser, t
     wmdistill.train("smoke", tmp_path, STORED / "data", init_from=starts, overrides=overrides)
     find = opened(browser, tmp_path)
     assert [one.text for one in find("#charts figure:first-child span")] == ["cloned", "student"]
+    colours = {(one.text, one.get_attribute("style")) for one in find("#charts span")}
+    assert len(colours) == 2
     assert [one.text.split(":")[0] for one in find("#shots figcaption")] == ["cloned", "student"]
     assert find("#plan-key")[0].is_displayed()
     assert browser.get_log("browser") == []

@@ -54,7 +54,7 @@ def run(config: Experiment, data: str | None, workdir: Path) -> tuple[dict[str, 
     for suffix, condition in conditions.items():
         for (name, seed), policy in policies.items():
             trials[name + suffix, seed] = Trial(policy, seed=seed, **condition)
-    rows = _by_name(run_trials(courses(validation), trials, summarise_each))
+    rows = _by_name(run_trials(courses(validation, for_idm=True), trials, summarise_each))
     suites = _by_name({key: api.evaluate_lanes(policy) for key, policy in policies.items()})
 
     means = {name: jax.tree.map(lambda *v: float(np.mean(v)), *own) for name, own in rows.items()}

@@ -9,6 +9,7 @@ from typing import Any
 import loky
 import numpy as np
 
+from wmdistill import cluster
 from wmdistill.parallel import ordered_map, serve_parent
 from wmdistill.progress import progress_bar
 from wmdistill.scene.capacity import Capacity, Extents, padded
@@ -58,6 +59,14 @@ def padded_pools(
             pool = padded(pool, capacity.extents(capacity.level(Extents.of(pool))))
         yield indexed, pool, count > 1
         del indexed, pool  # Before the next is loaded.
+
+
+def own_pools(
+    scenes: Sequence[Scene], positions: np.ndarray | None, *options: Any
+) -> Iterator[tuple[list[IndexedScene], Pool, bool]]:
+    """`padded_pools` of this process's share of the `positions`, or of all the scenes."""
+    own = cluster.own_share(np.arange(len(scenes)) if positions is None else positions)
+    return padded_pools(scenes, own, *options)
 
 
 def _run(index: Callable[[Scene], Any], job: tuple[Any, Sequence[int]]) -> list[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from wmdistill import cluster, sharding
-from wmdistill.data.indexing import POOL_SCENES, padded_pools
+from wmdistill.data.indexing import POOL_SCENES, own_pools
 from wmdistill.errors import InputError
 from wmdistill.evaluation import driving
 from wmdistill.evaluation.summary import Result, summarise
@@ -69,8 +69,14 @@ class Course:
     """One pool of scenes on this process's devices, with its episodes."""
 
     def __init__(
-        self, scenes: Sequence[IndexedScene], pool: Pool, one_of_many: bool, mesh: Mesh
+        self,
+        scenes: Sequence[IndexedScene],
+        pool: Pool,
+        one_of_many: bool,
+        mesh: Mesh,
+        for_idm: bool = True,
     ) -> None:
+        self._for_idm = for_idm
         self.has_future = any(scene.log.agents.valid[PRESENT + 1 :].any() for scene in scenes)
         self._mesh, self._episodes = mesh, driving.find_episodes(scenes)
         self._pool, self._brief = sharding.replicate(pool, mesh), False if one_of_many else None
@@ -88,12 +94,14 @@ class Course:
         return Result(self._episodes, outcome, self._logged.failed)
 
     def _drive(self, trial: Trial) -> driving.Outcome:
+        traffic = trial.traffic_in(self._pool)
+        assert self._for_idm or not isinstance(traffic, IdmTraffic), "most cars have no route"
         outcome: driving.Outcome = driving.run_episodes(
             self._mesh,
             self._pool,
             self._episodes.car,
             trial.driver_in(self._pool),
-            trial.traffic_in(self._pool),
+            traffic,
             trial.seed,
             driving.drive_displaced if trial.displaced else driving.drive_episode,
             self._episodes.tags(),
@@ -112,12 +120,13 @@ def courses(
     positions: np.ndarray | None = None,
     pool_scenes: int = POOL_SCENES,
     workers: int = 0,
-    for_idm: bool = True,
+    for_idm: bool = False,
 ) -> Iterator[Course]:
     """This process's share of the scenes, a pool at a time. Only IDM needs everyone's route."""
-    own = cluster.own_share(np.arange(len(scenes)) if positions is None else positions)
-    pools = padded_pools(scenes, own, pool_scenes, index_scene if for_idm else _episodes, workers)
-    return itertools.starmap(functools.partial(Course, mesh=sharding.local_mesh()), pools)
+    index = index_scene if for_idm else _episodes
+    pools = own_pools(scenes, positions, pool_scenes, index, workers)
+    course = functools.partial(Course, mesh=sharding.local_mesh(), for_idm=for_idm)
+    return itertools.starmap(course, pools)
 
 
 def _episodes(scene: Scene) -> IndexedScene:

@@ -10,7 +10,7 @@ import numpy as np
 from tabulate import tabulate
 
 from wmdistill import cluster, sharding
-from wmdistill.data.indexing import POOL_SCENES, padded_pools
+from wmdistill.data.indexing import POOL_SCENES, own_pools
 from wmdistill.errors import InputError
 from wmdistill.evaluation.intervals import ratios, with_interval
 from wmdistill.scene.agents import Array
@@ -51,9 +51,8 @@ def clips(
     workers: int = 0,
 ) -> Iterator[Clips]:
     """This process's share of the scenes, a pool at a time."""
-    own = cluster.own_share(np.arange(len(scenes)) if positions is None else positions)
     index = functools.partial(index_scene, cars=np.zeros(0, int))
-    for indexed, pool, _ in padded_pools(scenes, own, pool_scenes, index, workers):
+    for indexed, pool, _ in own_pools(scenes, positions, pool_scenes, index, workers):
         yield Clips([scene.id for scene in indexed], pool)
 
 

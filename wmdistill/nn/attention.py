@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from wmdistill.scene.agents import Array
+from wmdistill.scene.agents import Array, materialised
 
 
 class RelativeAttention(nn.Module):
@@ -22,11 +22,9 @@ class RelativeAttention(nn.Module):
     def __call__(self, receiver: Array, relations: Array, valid: Array) -> Array:
         chex.assert_shape(relations, (len(valid), None))
         dense = functools.partial(nn.Dense, dtype=self.dtype)
-        hidden = nn.relu(dense(self.width)(relations) + dense(self.width)(receiver)[None])
-        weights = _attention_weights(
-            dense(self.heads)(hidden).astype(jnp.float32), valid[:, None], 0
-        )
-        return (weights.T.astype(self.dtype) @ hidden).ravel()
+        hidden = materialised(nn.relu(dense(self.width)(relations) + dense(self.width)(receiver)))
+        weights = _attention_weights(dense(self.heads)(hidden).T.astype(jnp.float32), valid)
+        return (weights.astype(self.dtype) @ hidden).ravel()
 
 
 class Links(NamedTuple):
@@ -80,7 +78,7 @@ class GatedAttention(nn.Module):
         scores = jnp.einsum("...hi,...ki->...hk", query[..., None, :] * member, keys)
         scores += jnp.einsum("...hr,...kr->...hk", wanted, links.relation)
         scores = scores.astype(jnp.float32) * self.head_width**-0.5
-        weights = _attention_weights(scores, links.valid[..., None, :], -1).astype(self.dtype)
+        weights = _attention_weights(scores, links.valid[..., None, :]).astype(self.dtype)
         related = jnp.einsum("...hk,...kr->...hr", weights, links.relation)
         mixed = jnp.split(jnp.einsum("...hk,...ki->...hi", weights, values), self.heads, axis=-1)
         message = jnp.concatenate([part[..., head, :] for head, part in enumerate(mixed)], axis=-1)
@@ -93,10 +91,10 @@ class GatedAttention(nn.Module):
         return self.drop(self.scales[number](change), not self.has_rng("dropout"))
 
 
-def _attention_weights(scores: Array, valid: Array, axis: int) -> Array:
+def _attention_weights(scores: Array, valid: Array) -> Array:
     """The 1 in the sum lets a head attend to nobody."""
     weights = jnp.exp(jnp.minimum(scores, 30)) * valid
-    return weights / (1 + weights.sum(axis=axis, keepdims=True))
+    return weights / (1 + weights.sum(axis=-1, keepdims=True))
 
 
 class FourierEmbedding(nn.Module):

@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const content = JSON.parse(byId("content").textContent);
 const PALETTE = ["#2b6cb0", "#d6336c", "#2f9e6e", "#e8590c", "#7048e8"];
+const NAMES = [...new Set(content.charts.flatMap(({ lines }) => lines.map(([name]) => name)))];
 const SIDE = 900; // pixels
 const VIEW = 80; // m
 
@@ -37,8 +38,8 @@ function drawChart({ title, x_label, lines }) {
   }
   for (const tick of across.ticks) add(svg, "text", { x: across.place(tick), y: 200, "text-anchor": "middle" }, tick);
   add(svg, "text", { x: 195, y: 216, "text-anchor": "middle" }, x_label);
-  lines.forEach(([name, x, y, band], number) => {
-    const colour = PALETTE[number % PALETTE.length];
+  lines.forEach(([name, x, y, band]) => {
+    const colour = PALETTE[NAMES.indexOf(name) % PALETTE.length];
     const points = (values) => values.flatMap((v, at) => (v === null ? [] : [[across.place(x[at]), up.place(v)]]));
     add(caption, "span", { style: `color: ${colour}` }, name);
     if (band) {

@@ -29,6 +29,9 @@ class LaneGraph:
         features = np.arange(len(drivable) + 1)
         self._first_segment = np.searchsorted(self.segments.feature, features)
         self.length = np.bincount(self.segments.feature, self.segments.length, len(drivable))
+        lanes = self.segments.feature
+        bends = polylines.planar_length(np.diff(self.direction, axis=0)) * (np.diff(lanes) == 0)
+        self.turn = np.bincount(lanes[1:], bends, len(drivable)).round(2)  # rad, either way
 
         # A one-point lane has no segments, but still joins its neighbours in the chain.
         links = road_map.successors[drivable[road_map.successors].all(axis=1)]

@@ -10,7 +10,7 @@ import numpy as np
 from flax import struct
 
 from wmdistill.scene import geometry, polylines, ragged
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import Agents, Array, materialised
 from wmdistill.scene.scene import FeatureKind, LaneType, LineType, RoadMap
 from wmdistill.scene.spatial_index import SceneGrid, SpatialIndex, grid_nearest
 
@@ -86,7 +86,7 @@ def index_layer(road_map: RoadMap, layer: Layer) -> tuple[np.ndarray, SceneGrid]
 
 def ground_level(lanes: Sequence[Array], valid: Array, x: Array, y: Array, z: Array) -> Array:
     """The height of the nearest of `lanes` (x, y, z) on the level of `z`, or else `z`."""
-    lane_x, lane_y, lane_z = lanes
+    (lane_x, lane_y, lane_z), (x, y, z) = lanes, materialised((x, y, z))
     squared = (lane_x - x) ** 2 + (lane_y - y) ** 2
     usable = valid & (jnp.abs(lane_z - z) < 2.0) & (squared < 8.0**2)
     nearest = geometry.nearest(jnp.where(usable, squared, jnp.inf))
@@ -112,11 +112,12 @@ class MapLayer(struct.PyTreeNode):
 
     def nearest(self, scene: Array, x: Array, y: Array) -> Pieces:
         """The pieces whose middles are nearest to one point, within `REACH`."""
+        x, y = materialised((x, y))
         items, listed = self.index.candidates(scene, x, y)
         squared = (self.table[items, 0] - x) ** 2 + (self.table[items, 1] - y) ** 2
         closeness, chosen = jax.lax.top_k(jnp.where(listed, -squared, -jnp.inf), self.visible)
         return self._pieces(items[chosen], closeness > -(REACH**2))
 
     def _pieces(self, items: Array, valid: Array) -> Pieces:
-        *geometry, kind = self.table[items].T
+        *geometry, kind = materialised(self.table[items]).T
         return Pieces._make([*geometry, kind.astype(jnp.int8), valid])

@@ -87,8 +87,10 @@ def _douglas_peucker(points: np.ndarray, feature: np.ndarray, tolerance: float) 
     undecided = np.flatnonzero(~kept)
     while len(undecided):
         corners = np.flatnonzero(kept)
-        chord = np.searchsorted(corners, undecided)
-        _, error = project(points[undecided], points[corners[chord - 1]], points[corners[chord]])
+        chord = kept.cumsum()[undecided]
+        ends = points.take(corners, axis=0)  # Several times as fast as an index.
+        start, end = ends.take(chord - 1, axis=0), ends.take(chord, axis=0)
+        _, error = project(points.take(undecided, axis=0), start, end)
         worst = np.zeros(len(corners), error.dtype)
         np.maximum.at(worst, chord, error)
         loose = worst[chord] > tolerance

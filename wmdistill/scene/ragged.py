@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from wmdistill.scene.agents import Array
+from wmdistill.scene.agents import Array, materialised
 
 
 def bucket(size: int, per_doubling: int = 8) -> int:
@@ -56,7 +56,7 @@ class Rows(struct.PyTreeNode):
         return cls(start, count, bucket(max(count.max(), min_width)))
 
     def mask(self, row: Array) -> Array:
-        return jnp.arange(self.width) < self.count[row]
+        return jnp.arange(self.width) < materialised(self.count[row])
 
     def window(self, flat: Array, row: Array, *leading: Array) -> Array:
         """`flat[*leading, start:start + width]`. Entries outside `mask` belong to other rows."""

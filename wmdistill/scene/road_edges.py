@@ -43,7 +43,7 @@ class RoadEdges(struct.PyTreeNode):
     def crossed_by(self, scene: Array, box: Agents) -> Array:
         """Whether one box touches an edge on its own level."""
         items, listed = self.index.candidates(scene, box.x, box.y)
-        box, runs = materialised((box, self.runs[materialised(items)]))
+        box, runs = materialised((box, self.runs[items]))
         points = jnp.moveaxis(runs, 1, 0)
         touches = geometry.box_touches_edge(box, points[..., :-1], points[..., 1:])
         return (touches & listed[:, None]).any()

@@ -82,9 +82,7 @@ def _extend(graph: LaneGraph, chain: list[int]) -> list[int]:
         options = [lane for lane in graph.successors[chain[-1]] if lane not in chain]
         if not options:
             break
-        bends = [np.diff(graph.direction[graph.segments_of([lane])], axis=0) for lane in options]
-        turns = [polylines.planar_length(bend).sum().round(2) for bend in bends]
-        chain.append(options[np.argmin(turns)])
+        chain.append(min(options, key=graph.turn.__getitem__))
         added += graph.length[chain[-1]]
     return chain
 
@@ -143,14 +141,15 @@ def _sample(scene: Scene, graph: LaneGraph, route: np.ndarray, first_pose: np.nd
     tangent = polylines.interpolate(stations, middles, direction)
     cos, sin = tangent.T / np.maximum(polylines.planar_length(tangent), 1e-6)
 
-    signals = np.flatnonzero(np.isin(scene.signals.lane, segments.feature))
+    signals = np.flatnonzero((scene.signals.lane[:, None] == segments.feature).any(axis=1))
     signal_stations = [
         station_of(scene.signals.stop_point[signal], 1e3 * (segments.feature != lane))
         for signal, lane in zip(signals, scene.signals.lane[signals], strict=True)
     ]
     # A stop sign governs the lanes that begin at its line.
     entering = np.diff(segments.feature, prepend=-1) != 0
-    stop_signs = begins[entering & np.isin(segments.feature, scene.road_map.stop_sign_lanes[:, 1])]
+    governed = (segments.feature[:, None] == scene.road_map.stop_sign_lanes[:, 1]).any(axis=1)
+    stop_signs = begins[entering & governed]
     order, signal_station = _first_stops(np.array(signal_stations) - origin)
     return Route(
         x=x,

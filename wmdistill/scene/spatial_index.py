@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from wmdistill.scene import ragged
-from wmdistill.scene.agents import Array
+from wmdistill.scene.agents import Array, materialised
 
 _CELL_SIZE = 5.0
 _MAX_CELLS_ACROSS = 512  # A larger map gets larger cells.
@@ -102,5 +102,5 @@ class SpatialIndex(struct.PyTreeNode):
         shape = self.shape[scene]
         place = (jnp.stack([x, y]) - self.corner[scene]) / self.cell_size[scene]
         column, row = jnp.clip(place, 0, shape - 1).astype(jnp.int32)
-        cell = self.first_cell[scene] + column * shape[1] + row
-        return self.cells.window(self.items, cell), self.cells.mask(cell)
+        cell = materialised(self.first_cell[scene] + column * shape[1] + row)
+        return materialised(self.cells.window(self.items, cell)), self.cells.mask(cell)

@@ -119,15 +119,15 @@ def remoteness(ego: Agents, agents: Agents) -> tuple[Array, Array]:
     return distance, geometry.closest_approach(ego, agents, 4.0)[1] + 0.4 * distance
 
 
-def rank_agents(agents: Agents, own: Array, ego: Agents) -> tuple[Array, Array]:
+def rank_agents(agents: Agents, own: Array) -> tuple[Array, Array]:
     """Scores, -inf for an empty place, and the agents that a driver sees, most pressing first."""
-    distance, rank = remoteness(ego, agents)
+    distance, rank = remoteness(agents.take(own), agents)
     others = agents.valid & (jnp.arange(distance.shape[0]) != own) & (distance < SIGHT)
     return jax.lax.top_k(jnp.where(others, -rank, -jnp.inf), VISIBLE_AGENTS)
 
 
 def _nearby_agents(agents: Agents, own: Array, ego: Agents) -> Agents:
-    score, chosen = rank_agents(agents, own, ego)
+    score, chosen = rank_agents(agents, own)
     local = geometry.agents_to_local(ego, materialised(agents.take(chosen)))
     return masked(local, (score > -jnp.inf) & on_level(local))
 

@@ -55,9 +55,10 @@ class RefinementConfig:
 def futures_nearby(log: Log, seat: Seat, world: World) -> Agents:
     """[agents, PLAN_STEPS] in the car's frame: the log, shifted to where each agent now is."""
     # Not cut short before it is stored, or the observation's own ranking would be done twice.
-    chosen = materialised(rank_agents(world.agents, seat.agent, seat.car)[1])[:_AGENTS, None]
+    chosen = materialised(rank_agents(world.agents, seat.agent)[1])[:_AGENTS, None]
     now, logged = world.agents.take(chosen), log.state(seat.scene, chosen, seat.step)
     later = log.state(seat.scene, chosen, seat.step + PLAN_STEPS)
+    now, logged, later = materialised((now, logged, later))
     # Past the end of its track, an agent keeps its velocity.
     coasting = now._replace(x=now.x + now.vx * _TIMES, y=now.y + now.vy * _TIMES)
     later = later._replace(x=later.x + now.x - logged.x, y=later.y + now.y - logged.y)
