@@ -71,7 +71,7 @@ def flip_a_byte(path):
 @pytest.mark.parametrize(
     ("pattern", "damage"),
     [
-        ("optimiser/**/d/*", flip_a_byte),
+        ("optimiser/ocdbt.*/d/*", flip_a_byte),
         ("params/**/d/*", lambda path: path.write_bytes(b"")),
         ("about.json", lambda path: path.unlink()),
     ],
@@ -81,7 +81,8 @@ def test_a_damaged_checkpoint_is_named_kept_and_passed_over(
 ):
     resumable(finished, tmp_path)
     newest = tmp_path / "checkpoints" / "student" / "40"
-    damage(max(newest.glob(pattern), key=lambda path: path.stat().st_size))
+    for path in newest.glob(pattern):  # Some parts of some files are never read.
+        damage(path)
     status, _, errors = command("train", workdir=tmp_path, **FLAGS)
     assert status == 0
     assert re.search(r"student/40/\S+ is damaged", errors)

@@ -27,7 +27,7 @@ class MachineConfig:
     fsdp: int = bounded(1, 1)  # Devices that share one copy of the parameters and the optimiser.
     shard_from: int = 2**16  # An array with fewer numbers is not worth sharing.
     micro_batches: int = bounded(1, 1)  # The parts in which a device takes its share of a batch.
-    index_workers: int = 0  # Processes that prepare scenes on each host; with 0, threads do.
+    index_workers: int = 0  # Processes that prepare scenes on each host; 0 goes by the data's size.
     save_minutes: float = 10.0  # The most work that a kill can lose.
 
 

@@ -22,14 +22,15 @@ def define(given: flags.FlagValues) -> None:
 
 def run(given: flags.FlagValues, overrides: dict[str, str]) -> None:
     start_jax(given)
-    from wmdistill.data.loading import open_data
+    from wmdistill.data.loading import generated_data, open_data
     from wmdistill.training.experiment import load_experiment
     from wmdistill.training.speed import measure_speeds
 
     files.require_writable(given.output, directory=False)
     config = settings.override(load_experiment(given.experiment), overrides)
     settings.check(config)
-    figures = measure_speeds(config, open_data(given.data), given.seconds, given.training_only)
+    data = open_data(given.data) if given.data else generated_data(config.data.generated_train, 1)
+    figures = measure_speeds(config, data, given.seconds, given.training_only)
     files.write_json(given.output, figures)
     for name, value in figures.items():
         print(f"{name:30}{value:,}" if not isinstance(value, str) else f"{name:30}{value}")

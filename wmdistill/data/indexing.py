@@ -19,6 +19,8 @@ from wmdistill.scene.scene import Scene
 POOL_SCENES = 256  # On the devices at once, unless it is set otherwise: 0.3 GB of WOMD.
 _CHUNK = 16
 _MAX_THREADS = 4  # More gain nothing: part of the work holds the interpreter's lock.
+_MANY_SCENES = 512  # Enough to repay the start of processes,
+_MAX_PROCESSES = 16  # of which there are so many, unless it is set otherwise.
 
 
 def index_scenes(
@@ -28,7 +30,9 @@ def index_scenes(
     workers: int = 0,
     quiet: bool = False,
 ) -> list[Any]:
-    """`workers` are processes, which read for themselves. With none, threads do the work."""
+    """`workers` are processes, which read for themselves. With 0, a small job gets threads."""
+    if not workers and hasattr(scenes, "read") and len(scenes) > _MANY_SCENES:
+        workers = _MAX_PROCESSES
     chunks = [positions[at : at + _CHUNK].tolist() for at in range(0, len(positions), _CHUNK)]
     jobs: list[tuple[Sequence[Scene], Sequence[int]]] = [(scenes, chunk) for chunk in chunks]
     if isinstance(scenes, list | tuple):  # A worker is not to be sent all of them each time.

@@ -24,7 +24,7 @@ from wmdistill.sim.rollout import Transition, rollout, sidestep, start_episode, 
 _OFF_ROUTE = 3.0  # Metres from both the route's centre line and the logged path.
 _SMOOTHING = 5  # Steps over which speeds, and then accelerations, are differenced.
 _DISPLACEMENT = np.array([0.5, 0.05], np.float32)  # m, rad
-_EPISODES_PER_DEVICE = 32
+EPISODES_PER_DEVICE = 32
 _FEW_EPISODES = 160
 
 
@@ -190,4 +190,4 @@ def run_episodes(
     entries = cars, (cars if tags is None else tags).astype(np.uint32)
     brief = len(cars) <= _FEW_EPISODES if brief is None else brief
     function = _keyed(episode_function)
-    return sharding.map_entries(function, mesh, shared, entries, _EPISODES_PER_DEVICE, brief)
+    return sharding.map_entries(function, mesh, shared, entries, EPISODES_PER_DEVICE, brief)

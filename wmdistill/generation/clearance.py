@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from wmdistill.models.diffusion.controls import HOLD, LEG_STEPS, LEGS
 from wmdistill.models.diffusion.drafts import Draft
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import Agents, Array, materialised
 
 _NEIGHBOURS = 6  # In each second.
 
@@ -19,7 +19,7 @@ def crowding(draft: Draft, margin: Array) -> Array:
     squared = jax.lax.stop_gradient(squared).reshape(LEGS, LEG_STEPS, count, -1).min(axis=1)
     near = jnp.repeat(jax.lax.top_k(-squared, _NEIGHBOURS)[1], LEG_STEPS, axis=0)
     steps, agents = jnp.arange(len(near))[:, None, None], jnp.arange(count)[:, None]
-    gaps = geometry.box_separation(own, everyone.take((steps, 0, near)))
+    gaps = geometry.box_separation(own, materialised(everyone.take((steps, 0, near))))
     first = geometry.box_separation(own.take(0), everyone.take(0))
     allowed = jnp.where(counted[0], jnp.minimum(first, margin), margin)[agents, near]
     return _lost(jnp.where(counted[steps, agents, near] & (allowed > 0), gaps, margin), allowed)

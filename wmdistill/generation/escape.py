@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.agents import Agents, Array, materialised
 from wmdistill.scene.episodes import MIN_TRAVEL
 from wmdistill.scene.pool import Roads
 from wmdistill.scene.scene import DT, HORIZON, PRESENT
@@ -59,9 +59,9 @@ def escape(
 
 def _gaps(paths: Agents, others: Agents) -> Array:
     """[C, 80, A]"""
-    own = paths.take((..., None))
+    own, others = materialised((paths.take((..., None)), others))
     counted = others.valid & (jnp.abs(others.z - own.z) <= geometry.LEVEL_HEIGHT)
-    return jnp.where(counted, geometry.box_separation(own, others), jnp.inf)
+    return materialised(jnp.where(counted, geometry.box_separation(own, others), jnp.inf))
 
 
 def _candidates(drive: LoggedDrive) -> tuple[Agents, Array]:
@@ -95,4 +95,4 @@ def _candidates(drive: LoggedDrive) -> tuple[Agents, Array]:
     burden = 0.1 * behind + 0.3 * np.abs(_SURGE) + 3 * (_SURGE > 0)
     burden = burden + 1.2 * np.abs(_SWERVES[..., 0])
     flat = (jnp.broadcast_to(field, across.shape).reshape(-1, HORIZON) for field in paths)
-    return Agents(*flat), burden.ravel()
+    return materialised(Agents(*flat)), burden.ravel()

@@ -16,7 +16,7 @@ from wmdistill.data.indexing import index_scenes
 from wmdistill.data.loading import Data
 from wmdistill.data.submissions import ROLLOUTS
 from wmdistill.errors import InputError
-from wmdistill.evaluation.driving import find_episodes, run_episodes
+from wmdistill.evaluation.driving import EPISODES_PER_DEVICE, find_episodes, run_episodes
 from wmdistill.evaluation.realism.scoring import score_scene
 from wmdistill.evaluation.sim_agents import simulate_rollouts
 from wmdistill.generation.costs import Collision, Cost, Goal, OnRoad
@@ -48,7 +48,7 @@ from wmdistill.training.token_job import cloning_stage, fine_tuning_stage
 _CPU_MATRICES, _MATRICES = (512, 1024, 2048), (4096, 8192)
 _SCENES = 512
 _REALISM_SCENES, _EVALUATED = 4, 4
-_EPISODES_PER_DEVICE = 256
+_BATCHES = 8  # Of episodes.
 
 
 class _Onlooker(struct.PyTreeNode):
@@ -186,7 +186,8 @@ def _distillation_speeds(bench: _Bench) -> Iterator[dict[str, float]]:
     pool = sharding.replicate(bench.whole.pool, mesh)
     if not len(cars := find_episodes([s.indexed for s in bench.scenes]).car):
         raise InputError(f"{bench.data.name} has no episodes to time")
-    count = sharding.widened(_EPISODES_PER_DEVICE) * mesh.size
+    batch = sharding.widened(EPISODES_PER_DEVICE) * mesh.size
+    count = batch * min(-(-len(cars) // batch), _BATCHES)
     cars = np.resize(np.random.default_rng(0).permutation(cars), count)
     student = Student(initial_params(config.policy.network, False, key), config.policy.network)
     network = config.world_model.network
@@ -194,7 +195,7 @@ def _distillation_speeds(bench: _Bench) -> Iterator[dict[str, float]]:
 
     def driving(policy: Any, traffic: Any) -> int:
         parts = mesh, pool, cars, PolicyDriver(policy), traffic
-        return bench.rate(len(cars) * HORIZON, lambda: run_episodes(*parts))
+        return bench.rate(len(cars) * HORIZON, lambda: run_episodes(*parts, brief=False))
 
     def stages(traffic: Any) -> list[Stage]:
         settings = dataclasses.replace(config.distillation, traffic=traffic)

@@ -28,7 +28,8 @@ def corner_distance(half_box: Array, x: Array, y: Array, cos: Array, sin: Array)
     for side in (1, -1):
         dx, dy = geometry.rotate(cos, sin, half_box[..., 0], side * half_box[..., 1])
         for end in (1, -1):
-            total += ((x + end * dx) ** 2 + (y + end * dy) ** 2) ** 0.5
+            squared = (x + end * dx) ** 2 + (y + end * dy) ** 2
+            total += squared.__array_namespace__().sqrt(squared)  # A power is not vectorised.
     return total / 4
 
 
