@@ -1,4 +1,4 @@
-"""Times commands as whole processes: with an empty cache of compilations, and then again.
+"""Times commands as whole processes, cold and warm, and as a repeated call in Python.
 
 python -m wmdistill.experiments.benchmarks.commands runs/womd diffusion data/womd [COMMAND...]
 
@@ -14,6 +14,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tabulate import tabulate
+
+# A command is a thin call of its function in the API. The second finds all imported and traced.
+_AND_AGAIN = """
+import os, sys, tempfile, time
+from wmdistill.cli.main import run
+assert run(sys.argv[1:]) == 0
+os.chdir(tempfile.mkdtemp(dir="."))
+start = time.perf_counter()
+assert run(sys.argv[1:]) == 0
+print(time.perf_counter() - start)
+"""
 
 
 def command_lines(run: Path, diffusion: Path, data: Path) -> list[list[str]]:
@@ -32,11 +43,13 @@ def command_lines(run: Path, diffusion: Path, data: Path) -> list[list[str]]:
 
 def seconds(line: Sequence[str], room: Path) -> Iterator[float]:
     environment = os.environ | {"XDG_CACHE_HOME": str(room / "cache" / line[0])}
-    for attempt in ("cold", "warm"):
+    for attempt, program in ("cold", ["-m", "wmdistill"]), ("warm", ["-c", _AND_AGAIN]):
         (folder := room / attempt / line[0]).mkdir(parents=True)
-        start, whole = time.perf_counter(), [sys.executable, "-m", "wmdistill", *line]
-        subprocess.run(whole, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
-        yield time.perf_counter() - start
+        start, whole = time.perf_counter(), [sys.executable, *program, *line]
+        printed = subprocess.check_output(whole, cwd=folder, env=environment)
+        again = float(printed.split()[-1]) if attempt == "warm" else 0
+        yield time.perf_counter() - start - again
+    yield again
 
 
 if __name__ == "__main__":
@@ -44,4 +57,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as room:
         chosen = [line for line in lines if line[0] in wanted or not wanted]
         rows = [(line[0], *seconds(line, Path(room))) for line in chosen]
-    print(tabulate(rows, ["", "cold s", "warm s"], "github", ".1f"))
+    print(tabulate(rows, ["", "cold s", "warm s", "again s"], "github", ".1f"))

@@ -43,8 +43,8 @@ def simulate_rollouts(
         scenes, np.arange(len(scenes)), traffic, mesh
     ):
         key = jax.random.fold_in(jax.random.key(seed), zlib.crc32(scene.id.encode()))
-        shared = sharding.replicate((pool, others, row, key), mesh)
-        yield scene.id, _in_world(scene, np.asarray(_compiled(mesh)(*shared, numbers)))
+        futures = _compiled(mesh)(pool, others, row, key, numbers)
+        yield scene.id, _in_world(scene, np.asarray(futures))
 
 
 @functools.cache

@@ -174,6 +174,7 @@ def run_pairs(
     """A `policy` drives the responder. Both runs are of one compiled program."""
     mesh = sharding.local_mesh(math.gcd(rollouts, jax.local_device_count()))
     numbers = jax.device_put(np.arange(rollouts), sharding.batched(mesh))
+    policy = sharding.replicate(policy, mesh)
     groups = {at: list(own) for at, own in itertools.groupby(pairs, lambda pair: pair.position)}
     set_up = stages(scenes, np.array(list(groups)), traffic, mesh, spare=1)
     for group, (scene, pool, row, others) in zip(groups.values(), set_up, strict=True):
@@ -181,12 +182,8 @@ def run_pairs(
         for pair, case in zip(group, _cases(scene, row, group, policy is not None), strict=True):
             name = f"{scene.id}/{pair.intervention}/{pair.responder}/{pair.actor}"
             key = jax.random.fold_in(jax.random.key(seed), zlib.crc32(name.encode()))
-            runs = [
-                _compiled(mesh)(
-                    *sharding.replicate((pool, others, policy, case, forced, key), mesh), numbers
-                )
-                for forced in (False, True)
-            ]
+            inputs = pool, others, policy, case
+            runs = [_compiled(mesh)(*inputs, forced, key, numbers) for forced in (False, True)]
             kept = np.append(np.arange(count), _MADE_UP)
             runs = [run._replace(poses=run.poses[:, :, kept]) for run in jax.device_get(runs)]
             if not all(np.isfinite(run.poses).all() for run in runs):
