@@ -6,9 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import EXAMPLE, WITHOUT_TFDS
+from tests.helpers import EXAMPLE, STORED, WITHOUT_TFDS
 from wmdistill import settings, sharding
 from wmdistill.cli.main import COMMANDS
+from wmdistill.training import speed
 from wmdistill.training.experiment import load_experiment, named_experiments
 from wmdistill.training.flops import matrix_flops
 
@@ -118,6 +119,16 @@ def test_bench_writes_every_figure_without_tfds_or_grain(tmp_path):
     )
     assert all(figures[name] > 0 for name in ("matmul_gflops", *rates))
     assert {"distill_matmul_share", "clone_matmul_share", "fit_matmul_share"} <= set(figures)
+
+
+def test_bench_can_time_training_alone(command, monkeypatch, tmp_path):
+    """The stages' timing is stood in for: the test above runs it."""
+    monkeypatch.setattr(speed._Bench, "training", lambda _, name, *rest: {name: 1})
+    flags = {"experiment": "smoke", "data": STORED / "data", "seconds": 0}
+    assert command("bench", "--training_only", output=tmp_path / "out.json", **flags)[0] == 0
+    figures = json.loads((tmp_path / "out.json").read_text())
+    assert {"distill", "distill_world", "clone", "fit", "matmul_gflops"} <= set(figures)
+    assert "sim_steps_per_s" not in figures
 
 
 def test_matrix_flops_counts_each_pass_and_device_and_no_dead_code():

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 from collections.abc import Sequence
 
@@ -115,6 +116,18 @@ def test_worker_processes_read_what_threads_read():
     here, there = (index_scenes(scenes, positions, workers=workers) for workers in (0, 1))
     assert [scene.id for scene in there] == [scenes[at].id for at in positions]
     np.testing.assert_equal(here, there)
+
+
+def test_a_large_stored_split_goes_to_processes_wherever_they_were_started(monkeypatch):
+    def indexers(scenes):
+        return set(index_scenes(scenes, np.arange(2), lambda _: os.getpid()))
+
+    assert indexers(load_scenes(STORED / "data", "train")) == {os.getpid()}
+    monkeypatch.setattr("wmdistill.data.indexing._MANY_SCENES", 1)
+    assert indexers(generated(5)) == {os.getpid()}
+    assert os.getpid() not in indexers(load_scenes(STORED / "data", "train"))
+    monkeypatch.chdir(STORED)
+    assert os.getpid() not in indexers(load_scenes("data", "train"))
 
 
 def test_data_that_changes_under_a_reader_is_refused(tmp_path):

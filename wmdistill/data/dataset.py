@@ -122,7 +122,8 @@ class _StoredSplit(Sequence[Scene]):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._directory, self._name, self._fingerprint)
+        # A worker may have been started in another folder.
+        return _reopened, (files.absolute(self._directory), self._name, self._fingerprint)
 
     def __len__(self) -> int:
         return len(self._source)

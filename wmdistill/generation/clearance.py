@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 
+from wmdistill.fusion import materialised
 from wmdistill.models.diffusion.controls import HOLD, LEG_STEPS, LEGS
 from wmdistill.models.diffusion.drafts import Draft
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array, materialised
+from wmdistill.scene.agents import Agents, Array
 
 _NEIGHBOURS = 6  # In each second.
 

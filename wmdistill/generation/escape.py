@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wmdistill.fusion import materialised
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array, materialised
+from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.episodes import MIN_TRAVEL
 from wmdistill.scene.pool import Roads
 from wmdistill.scene.scene import DT, HORIZON, PRESENT

@@ -8,7 +8,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from wmdistill.scene.agents import Array, materialised
+from wmdistill.fusion import materialised
+from wmdistill.scene.agents import Array
 
 
 class RelativeAttention(nn.Module):

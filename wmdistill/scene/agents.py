@@ -15,15 +15,6 @@ TYPES = (AgentKind.VEHICLE, AgentKind.PEDESTRIAN, AgentKind.CYCLIST)  # The ways
 _RATE_SMOOTHING = 0.3
 
 
-def materialised[Tree](tree: Tree) -> Tree:
-    """The same values, computed once and stored.
-
-    XLA fuses all that leads up to an operation into it, once for each use. On a CPU that takes long
-    to compile, and a loop with a gather or a branch in it is not vectorised.
-    """
-    return jax.tree.map(jax.lax.optimization_barrier, tree)  # One each, so that unused ones go.
-
-
 class Agents(NamedTuple):
     """Positions are box centres. Headings are unit vectors, so that no step needs trigonometry."""
 

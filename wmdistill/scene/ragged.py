@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from wmdistill.scene.agents import Array, materialised
+from wmdistill.fusion import materialised
+from wmdistill.scene.agents import Array
 
 
 def bucket(size: int, per_doubling: int = 8) -> int:

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from wmdistill.fusion import materialised
 from wmdistill.scene import geometry, polylines, ragged
-from wmdistill.scene.agents import Agents, Array, materialised
+from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.scene import FeatureKind, RoadMap
 from wmdistill.scene.spatial_index import SceneGrid, SpatialIndex, grid_within
 

@@ -14,8 +14,9 @@ from flax import struct
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from wmdistill.fusion import materialised
 from wmdistill.scene import ragged
-from wmdistill.scene.agents import Array, materialised
+from wmdistill.scene.agents import Array
 
 _CELL_SIZE = 5.0
 _MAX_CELLS_ACROSS = 512  # A larger map gets larger cells.

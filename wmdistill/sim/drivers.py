@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from wmdistill.scene.agents import Agents, Array, materialised, with_rates
+from wmdistill.fusion import materialised
+from wmdistill.scene.agents import Agents, Array, with_rates
 from wmdistill.scene.log import Log
 from wmdistill.scene.pool import Roads
 from wmdistill.scene.scene import DT

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wmdistill.fusion import materialised
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array, materialised
+from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import World
 from wmdistill.scene.map_layers import EDGES, LANES, MARKINGS, Pieces
 from wmdistill.scene.pool import Pool, Roads, StopLines, pool_around

@@ -7,8 +7,9 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from wmdistill.fusion import materialised
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array, materialised
+from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import World
 from wmdistill.scene.pool import Pool, Roads
 from wmdistill.scene.routes import Route

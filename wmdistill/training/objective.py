@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from wmdistill.fusion import materialised
 from wmdistill.models.planner import Example, Planner, example_loss, output_units, unflatten
 from wmdistill.nn.encoder import NetworkConfig
-from wmdistill.scene.agents import Array, materialised
+from wmdistill.scene.agents import Array
 from wmdistill.settings import bounded
 from wmdistill.sim.observation import mirror
 from wmdistill.training.samples import TrainingPool

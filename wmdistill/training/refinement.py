@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wmdistill.fusion import materialised
 from wmdistill.scene import geometry
-from wmdistill.scene.agents import Agents, Array, materialised
+from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.log import Log, World
 from wmdistill.scene.map_layers import EDGES, LANES
 from wmdistill.scene.scene import DT
@@ -54,7 +55,7 @@ class RefinementConfig:
 
 def futures_nearby(log: Log, seat: Seat, world: World) -> Agents:
     """[agents, PLAN_STEPS] in the car's frame: the log, shifted to where each agent now is."""
-    # Not cut short before it is stored, or the observation's own ranking would be done twice.
+    # Left whole until it is stored, this is the observation's own ranking, and is not done twice.
     chosen = materialised(rank_agents(world.agents, seat.agent)[1])[:_AGENTS, None]
     now, logged = world.agents.take(chosen), log.state(seat.scene, chosen, seat.step)
     later = log.state(seat.scene, chosen, seat.step + PLAN_STEPS)
@@ -132,7 +133,7 @@ class _Retimed(NamedTuple):
 def _retimed(plan: Plan, surges: Array) -> _Retimed:
     """[PLAN_STEPS, surges]: the plan's path, driven with more acceleration."""
     poses = jnp.stack([plan.x, plan.y, jnp.cos(plan.heading), jnp.sin(plan.heading)])
-    start = np.array([[0], [0], [1], [0]], np.float32)
+    start = jnp.array([[0.0], [0.0], [1.0], [0.0]])
     legs = materialised(jnp.diff(poses, prepend=start))
     lengths = geometry.norm(legs[0], legs[1])
     gained = surges * np.diff(_TIMES**2, prepend=0)[:, None] / 2
@@ -143,7 +144,7 @@ def _retimed(plan: Plan, surges: Array) -> _Retimed:
         left -= length
     path = Pose(*materialised(reached))
     x, y = geometry.to_world(path, jnp.maximum(left, 0), 0.0)  # Past the end, it goes straight on.
-    speed = plan.speed[:, None]
+    speed = jnp.expand_dims(plan.speed, -1)
     speed = jnp.maximum(speed + surges * _TIMES[:, None], jnp.minimum(speed, 0))
     return _Retimed(path._replace(x=x, y=y), travel, speed)
 
