@@ -3,7 +3,9 @@
 wmdistill train --experiment=demo --workdir=runs/demo
 
 On 2 CPU cores: about 5 minutes. With seeds 0, 1 and 2, the clone fails 1.9%, 1.1% and 2.5% of
-drives, and the student 2.5%, 0.8% and 0.5%: these scenes are too easy for one run to rank them.
+drives, and the student 2.5%, 0.8% and 0.5%: these scenes are too easy for that to rank them.
+`evaluate --suite=lanes` does. Of its 44 cases the clone passes 1, 0 and 1, and the student 43, 42
+and 44.
 """
 
 from dataclasses import replace

@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from wmdistill.mappings import make_room_for_programs
+
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -20,6 +22,11 @@ def pytest_configure(config):
     for name, value in cache.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    make_room_for_programs()
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import json
 import logging
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ from tests.helpers import (
     student,
     untrained,
 )
-from wmdistill import sharding
+from wmdistill import mappings, sharding
 from wmdistill.errors import InputError
 from wmdistill.evaluation.benchmark import Trial, courses, run_trials
 from wmdistill.models.world_model import WorldModel
@@ -120,12 +121,25 @@ def test_a_streamed_run_compiles_each_round_once(tmp_path, caplog):
         "machine.save_minutes": 0,
     }
     data = {"train": generated(5)[:1] * 10, "validation": generated(5)[:1]}
+    jax.clear_caches()  # Or earlier tests' programs could have that done in mid-run.
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         wmdistill.train("smoke", tmp_path, data, overrides=overrides)
     # The two baselines share theirs.
     assert caplog.text.count("Finished XLA compilation of jit(_round)") == 3
     # Of the checkpoints made by the clock, only the last is kept.
     assert {path.name for path in tmp_path.glob("checkpoints/world_model/*")} == {"30", "50", "60"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_programs_are_dropped_only_when_mappings_run_short(monkeypatch):
+    def taken(share):
+        monkeypatch.setattr(mappings, "_SHARE", share)
+        mappings.make_room_for_programs()
+        return len(Path("/proc/self/maps").read_bytes().splitlines())
+
+    before = taken(0)
+    drive(generated(5)[:1], student())
+    assert taken(1) > before + 400 > taken(0)
 
 
 def test_the_footprint_shows_no_collective_in_a_rollout(tmp_path):

@@ -15,6 +15,7 @@ from wmdistill.data.indexing import POOL_SCENES, own_pools
 from wmdistill.errors import InputError
 from wmdistill.evaluation import driving
 from wmdistill.evaluation.summary import Result, summarise
+from wmdistill.mappings import make_room_for_programs
 from wmdistill.models.exports import KINDS, kind_of, load_export
 from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.models.world_model import WorldModel
@@ -149,6 +150,7 @@ def run_trials[Name, Digest](
     digest: Callable[[dict[Name, Result]], Digest],
 ) -> Digest:
     """Each process drives its `own` courses. The primary digests all episodes, for everyone."""
+    make_room_for_programs()
     parts, has_future = [], False
     for course in own:
         has_future |= course.has_future

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from wmdistill import sharding
 from wmdistill.data.indexing import POOL_SCENES, padded_pools
 from wmdistill.errors import InputError
+from wmdistill.mappings import make_room_for_programs
 from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.scene import ragged
 from wmdistill.scene.log import MIN_AGENT_SLOTS
@@ -37,6 +38,7 @@ def stages(
     scenes: Sequence[Scene], positions: np.ndarray, traffic: AnyTraffic, mesh: Mesh, spare: int = 0
 ) -> Iterator[Stage]:
     """In a pool, a scene has the agents that are there at the present, and `spare` free places."""
+    make_room_for_programs()
     index = functools.partial(_indexed_past, routes=isinstance(traffic, str) and traffic == "idm")
     wholes = (scenes[at] for at in positions.tolist())
     traffic = traffic if isinstance(traffic, str) else sharding.replicate(traffic, mesh)

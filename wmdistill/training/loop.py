@@ -14,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from wmdistill import cluster, sharding, stopping
+from wmdistill.mappings import make_room_for_programs
 from wmdistill.models.exports import Model
 from wmdistill.progress import notify, progress_bar
 from wmdistill.training.board import Board, means
@@ -62,6 +63,7 @@ class Loop(NamedTuple):
 
     def run(self, stage: Stage, tune: Tuner) -> tuple[Model, int]:
         """Trains from the newest sound checkpoint on. Returns the best model, and its step."""
+        make_room_for_programs()
         kept = Checkpoints(self.workdir.checkpoints(stage.name))
         learner = stage.learner(self.mesh, self.machine)
         state = kept.newest(learner.blank_state(stage.make_params)) if kept.steps() else None
