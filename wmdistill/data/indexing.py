@@ -19,7 +19,7 @@ from wmdistill.scene.scene import Scene
 POOL_SCENES = 256  # On the devices at once, unless it is set otherwise: 0.3 GB of WOMD.
 _CHUNK = 16
 _MAX_THREADS = 4  # More gain nothing: part of the work holds the interpreter's lock.
-_MANY_SCENES = 512  # Enough to repay the start of processes,
+_MANY_SCENES = 2048  # Enough to repay the start of processes,
 _MAX_PROCESSES = 16  # of which there are so many, unless it is set otherwise.
 
 
