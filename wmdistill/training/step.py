@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, PartitionSpec
 
 from wmdistill import sharding
@@ -200,17 +201,19 @@ def _reduced(gradients: Any, specs: Any) -> tuple[Any, Array]:
     """This device's share of the sum over all devices, and the norm of the whole sum."""
     leaves, structure = jax.tree.flatten(gradients)
     axes = [len(spec) - 1 for spec in jax.tree.leaves(specs)]
-    whole = jax.lax.psum({n: g for n, g in enumerate(leaves) if axes[n] < 0}, BATCH)
+    # CPU devices wait for each other once for each array in a sum.
+    flat, unravel = ravel_pytree({n: g for n, g in enumerate(leaves) if axes[n] < 0})
+    flat = jax.lax.psum(flat, BATCH)
     shares = {
         n: jax.lax.psum_scatter(g, FSDP, scatter_dimension=axes[n], tiled=True)
         for n, g in enumerate(leaves)
         if axes[n] >= 0
     }
-    squared = optax.tree.norm(whole, squared=True) if whole else 0.0
+    squared = jnp.square(flat).sum()
     if shares:
         shares = jax.lax.psum(shares, DATA)
         squared += jax.lax.psum(optax.tree.norm(shares, squared=True), FSDP)
-    summed = whole | shares
+    summed = unravel(flat) | shares
     return jax.tree.unflatten(structure, [summed[n] for n in sorted(summed)]), jnp.sqrt(squared)
 
 
