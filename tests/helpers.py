@@ -89,7 +89,7 @@ def scene_of(*tracks, **options):
 
 def drive(scenes, *trial, **options):
     indexed = [index_scene(scene) for scene in scenes]
-    course = Course(indexed, join_scenes(indexed), False, sharding.local_mesh(1))
+    course = Course(indexed, join_scenes(indexed), False, sharding.local_mesh(1), for_idm=True)
     return run_trials([course], {"": Trial(*trial, **options)}, dict)[""]
 
 

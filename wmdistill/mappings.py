@@ -1,7 +1,7 @@
 """Keeps a long-lived process within Linux's limit on memory mappings.
 
-Each kernel of a CPU program takes three, so one program can take 10,000 of the usual 65,530. Past
-the limit, XLA aborts the process.
+A CPU program takes some for each of its kernels: thousands in all, of the usual 65,530. Past the
+limit, XLA aborts the process.
 """
 
 from pathlib import Path

@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from wmdistill.errors import InputError
+from wmdistill.mappings import make_room_for_programs
 from wmdistill.settings import bounded
 
 DATA, FSDP = "data", "fsdp"
@@ -146,6 +147,7 @@ def map_entries(
     brief: bool = False,
 ) -> Any:
     """`function(*shared, *entry)` for each entry, stacked. One size of batch compiles once."""
+    make_room_for_programs()
     count, size = len(jax.tree.leaves(entries)[0]), widened(per_device) * mesh.size
     compiled, copies = _over_entries(function, mesh, len(shared), brief), replicate(shared, mesh)
 

@@ -15,7 +15,6 @@ from wmdistill.data.indexing import POOL_SCENES, own_pools
 from wmdistill.errors import InputError
 from wmdistill.evaluation import driving
 from wmdistill.evaluation.summary import Result, summarise
-from wmdistill.mappings import make_room_for_programs
 from wmdistill.models.exports import KINDS, kind_of, load_export
 from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.models.world_model import WorldModel
@@ -75,7 +74,7 @@ class Course:
         pool: Pool,
         one_of_many: bool,
         mesh: Mesh,
-        for_idm: bool = True,
+        for_idm: bool,
     ) -> None:
         self._for_idm = for_idm
         self.has_future = any(scene.log.agents.valid[PRESENT + 1 :].any() for scene in scenes)
@@ -150,7 +149,6 @@ def run_trials[Name, Digest](
     digest: Callable[[dict[Name, Result]], Digest],
 ) -> Digest:
     """Each process drives its `own` courses. The primary digests all episodes, for everyone."""
-    make_room_for_programs()
     parts, has_future = [], False
     for course in own:
         has_future |= course.has_future

@@ -91,9 +91,9 @@ def logged_boxes(tracks: Tracks) -> Agents:
 def logged_agents(tracks: Tracks) -> Agents:
     """The same with their rates. Each state depends on no later one."""
     agents = logged_boxes(tracks)
-    # What each step adds to an average of zero, and what it keeps of the one before.
+    # A blend is linear: what a step adds to an average of zero, plus its share of the one before.
     added = with_rates(agents.take(slice(-1)), agents.take(slice(1, None)))
-    kept = np.float32(1 - _RATE_SMOOTHING) * (agents.valid[:-1] & agents.valid[1:])
+    kept = np.float32(_blend(1.0, 0.0)) * (agents.valid[:-1] & agents.valid[1:])
     for rate, new in (agents.acceleration, added.acceleration), (agents.yaw_rate, added.yaw_rate):
         for step in range(STEPS - 1):
             rate[step + 1] = kept[step] * rate[step] + new[step]

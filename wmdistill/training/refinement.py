@@ -32,7 +32,8 @@ _URGENCY = 0.8 ** np.arange(len(PLAN_STEPS), dtype=np.float32)
 _CENTRING = np.array([1, 1.2, 1.2, 0.3, 0, 0], np.float32)
 _SURGES = np.array([-3.5, -1.6, -0.6, 0, 0.6, 1.6], np.float32)  # m/s²
 _SWERVES = np.array([-1.3, -0.65, -0.25, 0, 0.25, 0.65, 1.3], np.float32)  # m to the left
-_ON_TIME = slice(3 * len(_SWERVES), 4 * len(_SWERVES))  # In the grid, those without a surge.
+# In the grid, the changes that have no surge.
+_ON_TIME = slice(*(len(_SWERVES) * _SURGES.searchsorted(0, side) for side in ("left", "right")))
 _NOWHERE = 1e4  # m
 _AGENTS = 6
 _LANE_REACH = 1.5  # m
