@@ -12,6 +12,7 @@ from wmdistill.models.diffusion.controls import LIMIT, executed
 from wmdistill.models.diffusion.drafts import Draft
 from wmdistill.models.diffusion.model import DiffusionModel, Encoding, first_noise
 from wmdistill.scene.agents import Array
+from wmdistill.scene.gathering import take
 from wmdistill.settings import bounded
 
 _LONGER, _SHORTER = 1.2, 0.5
@@ -71,7 +72,7 @@ def guided_draft(
                 return jax.lax.switch(turn, [player.cost for player in players], draft)
 
             values, strides = carry
-            stride = jax.tree.map(lambda field: field[turn], strides)
+            stride = take(strides, turn)
             stride, step = stride.step(jax.grad(cost)(values) * owned[turn], config.rate, radius)
             strides = jax.tree.map(lambda old, new: old.at[turn].set(new), strides, stride)
             return (values + step, strides), None

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from wmdistill.nn import features
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.gathering import take
 from wmdistill.scene.map_layers import PieceKind, Pieces
 from wmdistill.scene.pool import Roads, StopLines
 from wmdistill.sim import observation
@@ -49,7 +50,7 @@ class Street(NamedTuple):
                 reach[:, None] ** 2
             )
             need = -jnp.where(agents.valid[:, None] & whole.valid, squared, jnp.inf).min(axis=0)
-            chosen = _take(whole, jax.lax.top_k(need, min(count, len(need)))[1])
+            chosen = take(whole, jax.lax.top_k(need, min(count, len(need)))[1])
             return observation.masked(chosen, chosen.valid)
 
         wholes = [layer.whole(scene) for layer in (roads.lanes, roads.edges, roads.markings)]
@@ -88,19 +89,15 @@ class Street(NamedTuple):
             found.append((chosen + first, closeness > -(radius**2)))
             first += len(layer.x)
         sender, near = (jnp.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
-        return sender, _take(self.pieces, sender)._replace(valid=near)
+        return sender, take(self.pieces, sender)._replace(valid=near)
 
 
 def _split(count: int) -> list[int]:
     return [max(count * share // sum(_SHARES), 1) for share in _SHARES]
 
 
-def _take(entries: Any, index: Any) -> Any:
-    return jax.tree.map(lambda field: field[index], entries)
-
-
 def _beside_senders(receivers: Any) -> Any:
-    return _take(receivers, (..., None))
+    return take(receivers, (..., None))
 
 
 def _visible(local: Any, receivers: Any) -> Any:

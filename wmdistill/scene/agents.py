@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from wmdistill.scene.gathering import take
 from wmdistill.scene.scene import DT, STEPS, AgentKind, Tracks
 
 Array = Any  # NumPy while a scene is indexed on the host, JAX from then on.
@@ -43,7 +44,7 @@ class Agents(NamedTuple):
         return jnp.arctan2(self.sin, self.cos)
 
     def take(self, index: Any) -> Agents:
-        return Agents(*(field[index] for field in self))
+        return take(self, index)
 
     def put(self, index: Array, others: Agents) -> Agents:
         return jax.tree.map(lambda own, new: own.at[index].set(new), self, others)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -59,7 +58,7 @@ class Log(struct.PyTreeNode):
     def world(self, scene: Array, step: Array) -> World:
         """Past the end of the log, its last step."""
         step = jnp.clip(step, 0, STEPS - 1)
-        agents = jax.tree.map(lambda field: self.agent_rows.window(field, scene, step), self.agents)
+        agents = self.agent_rows.window(self.agents, scene, step)
         signals = self.signal_rows.window(self.signals, scene, step)
         return World(
             agents._replace(valid=agents.valid & self.agent_rows.mask(scene)),

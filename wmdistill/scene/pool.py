@@ -99,8 +99,7 @@ class Roads(struct.PyTreeNode):
     signal_rows: ragged.Rows
 
     def stop_lines(self, scene: Array) -> tuple[StopLines, Array]:
-        lines = StopLines(*(self.signal_rows.window(f, scene) for f in self.all_stop_lines))
-        return lines, self.signal_rows.mask(scene)
+        return self.signal_rows.window(self.all_stop_lines, scene), self.signal_rows.mask(scene)
 
     def ground_level(self, scene: Array, x: Array, y: Array, z: Array) -> Array:
         items, listed = self.lanes.index.candidates(scene, x, y)

@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 
 from wmdistill.fusion import materialised
+from wmdistill.scene import gathering
 from wmdistill.scene.agents import Array
 
 
@@ -59,8 +60,6 @@ class Rows(struct.PyTreeNode):
     def mask(self, row: Array) -> Array:
         return jnp.arange(self.width) < materialised(self.count[row])
 
-    def window(self, flat: Array, row: Array, *leading: Array) -> Array:
-        """`flat[*leading, start:start + width]`. Entries outside `mask` belong to other rows."""
-        corner = [jnp.asarray(index, jnp.int32) for index in (*leading, self.start[row])]
-        sizes = (1,) * len(leading) + (self.width,)
-        return jax.lax.dynamic_slice(flat, corner, sizes).reshape(self.width)
+    def window[Tree](self, flat: Tree, row: Array, *leading: Array) -> Tree:
+        """Each array's `[*leading, start:start + width]`. Outside `mask` are other rows."""
+        return gathering.window(flat, (*leading, self.start[row]), self.width)

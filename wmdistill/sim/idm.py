@@ -9,6 +9,7 @@ from flax import struct
 
 from wmdistill.scene.agents import Agents, Array
 from wmdistill.scene.car_following import Temper
+from wmdistill.scene.gathering import take
 from wmdistill.scene.log import Log, World
 from wmdistill.scene.pool import Cars, Pool, Roads
 from wmdistill.scene.ragged import Rows
@@ -97,7 +98,7 @@ class IdmTraffic(struct.PyTreeNode):
     def init(self, roads: Roads, episode: Episode, key: Array) -> _Fleet:
         rows = self.car_rows
         places = rows.start[episode.scene] + jnp.arange(rows.width)
-        cars = jax.tree.map(lambda field: field[places], self.cars)
+        cars = take(self.cars, places)
         agents = jnp.where(rows.mask(episode.scene), cars.agent, len(episode.world.agents.x))
         return _Fleet(agents, cars.route, jnp.zeros(rows.width, bool))
 

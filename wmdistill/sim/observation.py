@@ -9,6 +9,7 @@ import numpy as np
 from wmdistill.fusion import materialised
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.gathering import take
 from wmdistill.scene.log import World
 from wmdistill.scene.map_layers import EDGES, LANES, MARKINGS, Pieces
 from wmdistill.scene.pool import Pool, Roads, StopLines, pool_around
@@ -152,7 +153,7 @@ def facing_signals(lines: StopLines, listed: Array, states: Array, ego: Agents) 
     # A signal whose state is unknown stays hidden: it may be listed only because it is seen later.
     usable = listed & facing & on_level(local) & (states > 0)
     score, chosen = jax.lax.top_k(jnp.where(usable, -rank, -jnp.inf), VISIBLE_SIGNALS)
-    return masked(jax.tree.map(lambda field: field[chosen], local), score > -jnp.inf)
+    return masked(take(local, chosen), score > -jnp.inf)
 
 
 def locate_on_route(route: Route, car: Agents) -> tuple[Array, Array]:
@@ -164,9 +165,8 @@ def locate_on_route(route: Route, car: Agents) -> tuple[Array, Array]:
 
 
 def _route_points(route: Route | RouteAhead, index: Array) -> Any:
-    return route._replace(
-        x=route.x[index], y=route.y[index], cos=route.cos[index], sin=route.sin[index]
-    )
+    x, y, cos, sin = take((route.x, route.y, route.cos, route.sin), index)
+    return route._replace(x=x, y=y, cos=cos, sin=sin)
 
 
 def _route_ahead(route: Route, signals: Array, ego: Agents) -> RouteAhead:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from wmdistill.fusion import materialised
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.gathering import take
 from wmdistill.scene.log import World
 from wmdistill.scene.pool import Pool, Roads
 from wmdistill.scene.routes import Route
@@ -39,7 +40,7 @@ def start_episode(pool: Pool, cars: Array, step: Array, scene: Array | None = No
     With no cars, `scene` says which.
     """
     chex.assert_rank([cars, step], [1, 0])
-    chosen = jax.tree.map(lambda field: field[cars], pool.cars)
+    chosen = take(pool.cars, cars)
     scene, steps = chosen.scene[0] if scene is None else scene, step + jnp.arange(-PRESENT, 0)
     past = jax.vmap(pool.log.world, (None, 0))(scene, steps)
     agents = past.agents._replace(valid=past.agents.valid & (steps >= 0)[:, None])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from wmdistill.models.planner import Example
 from wmdistill.scene.agents import Array
+from wmdistill.scene.gathering import take
 from wmdistill.settings import bounded
 from wmdistill.sim.logged_drive import LoggedDrive
 from wmdistill.sim.observation import observe
@@ -37,7 +38,7 @@ class Cloning(LogObjective):
         config, (roads, log, cars, _) = self.config, data.pool
         keys = jax.random.split(key, 3)
         car, step = data.car_steps.draw(keys[0])
-        scene, agent, route = jax.tree.map(lambda field: field[car], cars)
+        scene, agent, route = take(cars, car)
         drive = LoggedDrive.of(log, scene, agent, step)
         chance, size = jax.random.uniform(keys[1], (2,))
         surge, swerve, *errors = jax.random.normal(keys[2], (6,))

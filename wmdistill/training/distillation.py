@@ -13,6 +13,7 @@ from wmdistill.models.student import Student
 from wmdistill.models.traffic import TrafficModel, as_traffic
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Array
+from wmdistill.scene.gathering import take
 from wmdistill.scene.pool import Roads
 from wmdistill.scene.scene import HORIZON
 from wmdistill.settings import bounded
@@ -108,7 +109,7 @@ class Distillation(PlannerObjective):
         # Each update takes one state from each rollout, from a different moment in each.
         order = jax.random.permutation(keys[3], self.updates)
         one = jnp.ones(())
-        return jax.tree.map(lambda field: field[order], examples), {
+        return take(examples, order), {
             "rollout/collision_rate": (collided.any() * one, one),
             "rollout/off_road_rate": (off_road.any() * one, one),
             "rollout/distance_from_log": ((stray * guided).sum(), guided.sum() * one),
