@@ -138,6 +138,7 @@ def test_programs_are_dropped_only_when_mappings_run_short(monkeypatch):
         return len(Path("/proc/self/maps").read_bytes().splitlines())
 
     before = taken(0)
+    assert taken(1) < before + 400
     drive(generated(5)[:1], student())
     assert taken(1) > before + 400 > taken(0)
 
