@@ -2,7 +2,8 @@
 
 python -m wmdistill.experiments.benchmarks.commands runs/womd diffusion data/womd [COMMAND...]
 
-The arguments are a distillation's workdir, a diffusion model's export, and a data set.
+The arguments are a distillation's workdir, a diffusion model's export, and a data set. Or they are
+any one command with its flags: each run has a new folder, so inputs need absolute paths.
 """
 
 import os
@@ -14,6 +15,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tabulate import tabulate
+
+from wmdistill.cli.main import COMMANDS
 
 # A command is a thin call of its function in the API. The second finds all imported and traced.
 _AND_AGAIN = """
@@ -41,6 +44,13 @@ def command_lines(run: Path, diffusion: Path, data: Path) -> list[list[str]]:
     ]
 
 
+def chosen_lines(arguments: list[str]) -> list[list[str]]:
+    if arguments[0] in COMMANDS:
+        return [arguments]
+    lines, wanted = command_lines(*(Path(path).resolve() for path in arguments[:3])), arguments[3:]
+    return [line for line in lines if line[0] in wanted or not wanted]
+
+
 def seconds(line: Sequence[str], room: Path) -> Iterator[float]:
     environment = os.environ | {"XDG_CACHE_HOME": str(room / "cache" / line[0])}
     for attempt, program in ("cold", ["-m", "wmdistill"]), ("warm", ["-c", _AND_AGAIN]):
@@ -53,8 +63,6 @@ def seconds(line: Sequence[str], room: Path) -> Iterator[float]:
 
 
 if __name__ == "__main__":
-    lines, wanted = command_lines(*(Path(path).resolve() for path in sys.argv[1:4])), sys.argv[4:]
     with tempfile.TemporaryDirectory() as room:
-        chosen = [line for line in lines if line[0] in wanted or not wanted]
-        rows = [(line[0], *seconds(line, Path(room))) for line in chosen]
+        rows = [(line[0], *seconds(line, Path(room))) for line in chosen_lines(sys.argv[1:])]
     print(tabulate(rows, ["", "cold s", "warm s", "again s"], "github", ".1f"))

@@ -28,7 +28,7 @@ function axis(values, from, to) {
 
 function drawChart({ title, x_label, lines }) {
   const figure = add(byId("charts"), "figure");
-  const caption = add(figure, "figcaption", {}, title);
+  const legend = add(add(figure, "figcaption", {}, title), "div", {});
   const svg = add(figure, "svg", { viewBox: "0 0 360 220", role: "img", "aria-label": title });
   const across = axis(lines.flatMap(([, x]) => x), 44, 345);
   const up = axis(lines.flatMap(([, , y, band]) => [...y, ...(band ?? []).flat()]), 185, 10);
@@ -41,7 +41,7 @@ function drawChart({ title, x_label, lines }) {
   lines.forEach(([name, x, y, band]) => {
     const colour = PALETTE[NAMES.indexOf(name) % PALETTE.length];
     const points = (values) => values.flatMap((v, at) => (v === null ? [] : [[across.place(x[at]), up.place(v)]]));
-    add(caption, "span", { style: `color: ${colour}` }, name);
+    add(legend, "span", { style: `color: ${colour}` }, name);
     if (band) {
       const outline = [...points(band.map(([low]) => low)), ...points(band.map(([, high]) => high)).reverse()];
       add(svg, "polygon", { points: outline.join(" "), fill: colour, opacity: 0.15 });
