@@ -2,7 +2,7 @@
 
 wmdistill train --experiment=smoke --workdir=runs/smoke
 
-On 2 CPU cores: one or two minutes, nearly all of it compilation.
+On 2 CPU cores: about a minute, nearly all of it compilation.
 """
 
 from wmdistill.nn.encoder import NetworkConfig

@@ -2,7 +2,7 @@
 
 wmdistill train --experiment=womd_small --data=data/womd --workdir=runs/womd
 
-On 2 CPU cores: 11 minutes and 3 GB. The clone fails 19.9% of drives, and the student 6.0%.
+On 2 CPU cores: 9 minutes and 3 GB. The clone fails 19.9% of drives, and the student 6.0%.
 """
 
 from wmdistill.training.experiment import DataConfig, Experiment
