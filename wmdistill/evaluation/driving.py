@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from wmdistill import sharding
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.gathering import take
 from wmdistill.scene.pool import IndexedScene, Pool
 from wmdistill.scene.scene import DT, HORIZON, PRESENT, STEPS, SignalState
 from wmdistill.sim.contacts import Contacts, Watchlist, check_contacts
@@ -137,7 +138,7 @@ def drive_episode(
 
     watchlist = Watchlist.of(episode.history)
     kept = rollout(pool.roads, episode, driver, traffic, HORIZON, key, record, watchlist)
-    steps = jax.tree.map(lambda field: field[0], kept)
+    steps = take(kept, 0)
     cars, contacts, goal = steps.car, steps.contacts, path.take(slice(1, None))
     acceleration = _rate(jnp.append(path.speed[0], cars.speed))
     return Outcome(

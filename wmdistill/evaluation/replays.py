@@ -19,6 +19,7 @@ from wmdistill.models.student import Student
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Array
 from wmdistill.scene.episodes import is_episode
+from wmdistill.scene.gathering import take
 from wmdistill.scene.pool import Pool, index_scene, join_scenes
 from wmdistill.scene.ragged import unstacked
 from wmdistill.scene.scene import HORIZON, Scene
@@ -117,6 +118,6 @@ def _replayer(displaced: bool) -> Callable[..., Replay]:
 
         watchlist = Watchlist.of(episode.history)
         kept = rollout(pool.roads, episode, driver, traffic, HORIZON, key, record, watchlist)
-        return jax.tree.map(lambda field: field[0], kept)
+        return take(kept, 0)
 
     return replay

@@ -101,7 +101,7 @@ def observe_scene(scene: Scene, track_id: int, step: int = PRESENT) -> Observati
 
 @jax.jit
 def _observe_first_car(pool: Pool, step: Array) -> Observation:
-    scene, agent, route = jax.tree.map(lambda field: field[0], pool.cars)
+    scene, agent, route = take(pool.cars, 0)
     return observe(pool.roads, scene, pool.log.world(scene, step), agent, route)
 
 

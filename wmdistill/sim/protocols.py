@@ -6,11 +6,11 @@ Each is written for one car or one episode, and is vectorised by its caller. Eac
 
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from wmdistill.scene.agents import Array
+from wmdistill.scene.gathering import take
 from wmdistill.scene.log import World
 from wmdistill.scene.pool import Roads
 from wmdistill.scene.routes import Route
@@ -57,7 +57,7 @@ class Episode(NamedTuple):
 
     @property
     def world(self) -> World:
-        return jax.tree.map(lambda field: field[-1], self.history)
+        return take(self.history, -1)
 
 
 class TrafficInput(NamedTuple):

@@ -56,7 +56,7 @@ def _ending_with(past: World, now: World) -> World:
 
 def with_cars(episode: Episode, cars: Agents) -> Episode:
     """The episode with its driven cars [N] starting elsewhere."""
-    past, now = jax.tree.map(lambda field: field[:-1], episode.history), episode.world
+    past, now = take(episode.history, slice(-1)), episode.world
     now = now._replace(agents=now.agents.put(episode.driven, cars))
     return episode._replace(history=_ending_with(past, now))
 

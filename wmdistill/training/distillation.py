@@ -71,7 +71,7 @@ class Distillation(PlannerObjective):
         if config.states == "student":
             aside = _to_next_lane(roads, episode.scene, drive, config.next_lane_starts, keys[4])
             by = by._replace(across=by.across + aside)
-        episode = with_cars(episode, jax.tree.map(lambda field: field[None], displace(drive, by)))
+        episode = with_cars(episode, take(displace(drive, by), None))
 
         def record(watchlist: Watchlist, step: Transition) -> tuple[Watchlist, Any]:
             seat = step.seat
@@ -98,7 +98,7 @@ class Distillation(PlannerObjective):
             traffic = as_traffic(self.traffic_model, log, config.learned_traffic)
         watchlist = Watchlist.of(episode.history)
         kept = rollout(roads, episode, driver, traffic, self.updates, keys[2], record, watchlist)
-        observation, target, lost, stray, contacts = jax.tree.map(lambda field: field[0], kept)
+        observation, target, lost, stray, contacts = take(kept, 0)
 
         guided = jnp.cumsum(lost) == 0
         collided, off_road = guided & contacts.collision, guided & contacts.off_road

@@ -16,6 +16,7 @@ import numpy as np
 from wmdistill.fusion import materialised
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array
+from wmdistill.scene.gathering import take
 from wmdistill.scene.log import Log, World
 from wmdistill.scene.map_layers import EDGES, LANES
 from wmdistill.scene.scene import DT
@@ -88,7 +89,7 @@ def refine(
     own = lengthened(ego._replace(**grid._asdict()), retimed.speed)
     crowding = _intrusion(own, lengthened(others, others.speed), config.agent_margin)
     edges = slice(LANES.visible, LANES.visible + EDGES.visible)
-    pieces = jax.tree.map(lambda field: field[edges, None], observation.pieces)
+    pieces = take(observation.pieces, (edges, None))
     edge_boxes = pieces.as_boxes(ego)._replace(valid=pieces.valid)
 
     effort = ((_SURGES[:, None] / config.surge) ** 2 + (_SWERVES / config.swerve) ** 2) / 2
@@ -98,7 +99,7 @@ def refine(
     shift = jax.nn.softmax(-effort - danger, axis=None) - jax.nn.softmax(-effort, axis=None)
     surge, swerve = materialised(((shift * _SURGES[:, None]).sum(), (shift * _SWERVES).sum()))
 
-    retimed = jax.tree.map(lambda field: field[:, 0], _retimed(plan, surge[None]))
+    retimed = take(_retimed(plan, surge[None]), (slice(None), 0))
     pose = _bent(retimed, swerve, reach)
     acceleration, curvature = target.action
     return Target(

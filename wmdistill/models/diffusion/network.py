@@ -17,6 +17,7 @@ from wmdistill.nn.graph import Street
 from wmdistill.nn.road_net import GraphConfig, RoadNet
 from wmdistill.scene import geometry
 from wmdistill.scene.agents import Agents, Array, type_of
+from wmdistill.scene.gathering import take
 from wmdistill.scene.log import World
 from wmdistill.scene.scene import DT, HORIZON
 from wmdistill.settings import bounded
@@ -83,7 +84,7 @@ class _Links(nn.Module):
         others = graph.agent_to_agent(everyone, config.agent_neighbours, config.agent_radius, count)
         # Scripted agents have no state of their own, and share one.
         others = others._replace(sender=jnp.minimum(others.sender, count))
-        return jax.tree.map(lambda field: field[0], (pieces, config.links(others)))
+        return take((pieces, config.links(others)), 0)
 
 
 class _OwnMotion(nn.Module):
@@ -183,7 +184,7 @@ class DiffusionNetwork(nn.Module):
     def encode(self, situation: Situation, road: Road) -> Array:
         """The present alone."""
         street, start, script = situation
-        now = jax.tree.map(lambda field: field[0], script)
+        now = take(script, 0)
         return self.encoder(self.own_motion(start), street, road.for_encoder, start, now)
 
     def leg(
@@ -208,6 +209,6 @@ class DiffusionNetwork(nn.Module):
         """Meets every parameter once."""
         street, start, script = situation
         road = self.read_map(street)
-        context, now = self.encode(situation, road), jax.tree.map(lambda field: field[0], script)
+        context, now = self.encode(situation, road), take(script, 0)
         self.leg(street, road, context, context, start, now, clues)
         self.predict(anchors, street, road.tokens, context, start)
